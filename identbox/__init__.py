@@ -19,8 +19,9 @@ Score a method:
 - `baseline` trains a built-in learner, and `bench` runs a suite of learners and configs.
 - `supervision` declares the labels that your own learner trains on.
 
-To add a scene, subclass `Scene` and describe it with `Factor`, `Output` and `Backend`. identbox's own errors
-derive from `IdentboxError`. The names in `__all__` are the public interface, and other modules are internal.
+To add a scene, subclass `Scene` and describe it with `Factor`, `Output` and `Backend`. To add a simulator,
+subclass `Dynamics`. identbox's own errors derive from `IdentboxError`. The names in `__all__` are the public
+interface, and other modules are internal.
 On the command line, start with `identbox --help` and `identbox list`.
 
 Examples
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from identbox.generation.generate import generate
     from identbox.learners.baseline import baseline
     from identbox.learners.supervision import supervision
+    from identbox.rendering.dynamics import Dynamics
     from identbox.rendering.scene import Backend, Output, Scene
     from identbox.scoring.counterfactuals.evaluate import evaluate_counterfactuals
     from identbox.scoring.evaluate import evaluate
@@ -59,6 +61,7 @@ __all__ = [
     "Backend",
     "DamagedFileError",
     "Dataset",
+    "Dynamics",
     "Factor",
     "IdentboxError",
     "IdentboxWarning",
@@ -85,6 +88,7 @@ __all__ = [
 # The module that defines each name. It is imported on first use, so that workers and commands start fast.
 _MODULES = {
     "Backend": "rendering.scene",
+    "Dynamics": "rendering.dynamics",
     "Factor": "common.factors",
     "Output": "rendering.scene",
     "Scene": "rendering.scene",

@@ -1,4 +1,4 @@
-"""Finds scenes, metrics and learners by their entry points. The built-in ones register in the same way.
+"""Finds scenes, dynamics, metrics and learners by their entry points, as the built-in ones register too.
 
 A plug-in is imported only when it is asked for by name, so a broken one affects nothing else.
 """
@@ -12,11 +12,11 @@ from typing import Any, Literal
 from identbox.common.errors import IdentboxError, InputError, suggest
 from identbox.common.formatting import shorten
 
-Kind = Literal["scene", "metric", "learner"]
+Kind = Literal["scene", "dynamics", "metric", "learner"]
 
 
 class PluginError(IdentboxError):
-    """An error for a scene, metric or learner that does not load, fails, or returns something wrong."""
+    """An error for a plug-in that does not load, fails, or returns something wrong."""
 
     def __init__(self, kind: Kind, name: str, cause: str) -> None:
         super().__init__(kind, name, cause)
@@ -37,7 +37,8 @@ def installed_plugins(kind: Kind) -> dict[str, list[EntryPoint]]:
     Another package cannot take over a built-in name.
     """
     found: dict[str, list[EntryPoint]] = {}
-    for entry in sorted(entry_points(group=f"identbox.{kind}s"), key=lambda entry: not _is_built_in(entry)):
+    group = f"identbox.{kind.removesuffix('s')}s"
+    for entry in sorted(entry_points(group=group), key=lambda entry: not _is_built_in(entry)):
         providers = found.setdefault(entry.name, [])
         if not any(_is_built_in(other) or other.value == entry.value for other in providers):
             providers.append(entry)
