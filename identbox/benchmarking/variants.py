@@ -217,7 +217,7 @@ def _choose_fit_split(run: Run, dataset: _Dataset, trained: str, scored: str) ->
 def _plan_file(context: Context, run: Run, path: Path, stem: str) -> _Dataset:
     file, name = DatasetFile(path), (run.name or "{scm}").replace("{scm}", stem)
     metadata = file.metadata
-    if not observed_names(file.layout[metadata.split_names[0]]):
+    if not observed_names(file.layout[metadata.split_names[0]], metadata):
         raise InputError(f"{path} holds no observations.\n  Generate it without --latents-only.")
     stamp, digest = context.file_digests.read(path)
     key = digest_of_values(context.made_by["data"], digest)

@@ -13,7 +13,7 @@ from identbox.common.errors import InputError, suggest
 from identbox.common.formatting import shorten
 from identbox.common.text import match_name
 
-# The arrays of a split that come from sampling. All other arrays are observations.
+# The arrays that come from sampling in any dataset. A sequence may have more: see `Metadata.ground_truth`.
 GROUND_TRUTH = ("latents", "targets", "hidden", "hidden_targets", "environment", "perturbation")
 
 

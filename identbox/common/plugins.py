@@ -4,6 +4,7 @@ A plug-in is imported only when it is asked for by name, so a broken one affects
 """
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -66,6 +67,16 @@ def load_plugin(kind: Kind, name: str) -> Any:
             f"  Fix or reinstall {_package_label(entry)}."
         )
         raise PluginError(kind, name, cause) from error
+
+
+def registered_name(kind: Kind, cls: type) -> str:
+    """Return the name of a class's entry point, or else a dotted name that no config can resolve."""
+    for name, (entry, *_) in installed_plugins(kind).items():
+        if entry.module in sys.modules or entry.module.split(".")[0] == cls.__module__.split(".")[0]:
+            with contextlib.suppress(IdentboxError):
+                if load_plugin(kind, name) is cls:
+                    return name
+    return f"{cls.__module__}.{cls.__qualname__}"
 
 
 @contextlib.contextmanager

@@ -7,17 +7,29 @@ import numpy as np
 
 from identbox.common import limits
 from identbox.common.errors import InputError, Problem, suggest
+from identbox.config.dynamics import DynamicsBuilder
 from identbox.config.names import INVALID, NameResolver, names_with_places
 from identbox.config.nodes import Node, with_paths
 from identbox.config.own_latents import StoredRows, Tables, placeholder_equation, table_problems, table_rows
 from identbox.config.perturbations import build_perturb
 from identbox.config.random_model import RandomModel, random_variables
-from identbox.config.spec import ConfigSpec, InterveneSpec, ViewSpec
+from identbox.config.spec import ActionSpec, ConfigSpec, InterveneSpec, ViewSpec
 from identbox.config.validation import Validated
 from identbox.rendering.scene import Scene
 from identbox.scm.arrays import as_constant
 from identbox.scm.expression import PREVIOUS
-from identbox.scm.model import Environment, Equations, GivenLatents, Intervene, Model, Split, Timeline, View
+from identbox.scm.model import (
+    Action,
+    Environment,
+    Equations,
+    GivenLatents,
+    Intervene,
+    Model,
+    Split,
+    Timeline,
+    View,
+)
+from identbox.scm.parser import parse
 
 _DEFAULT_VIEW = "m1"
 
@@ -38,9 +50,15 @@ class ModelBuilder:
         stored: StoredRows | None,
     ) -> None:
         tree, random_factors = with_paths(tree), random_variables(config, tree, scene)
-        self._names = NameResolver(
-            config, tree, scene, problems, random_factors or tables.factors, stored is not None
-        )
+        drawn, sequence = random_factors or tables.factors, config.spec.sequence
+        self._dynamics = None
+        if sequence and sequence.dynamics and not tables.factors:
+            self._dynamics = DynamicsBuilder(sequence.dynamics, tree, scene)
+            config = config._replace(spec=self._dynamics.with_defaults(config.spec, drawn))
+        self._names = NameResolver(config, tree, scene, problems, drawn, stored is not None)
+        self._names.hints |= self._dynamics.hints if self._dynamics else {}
+        # What the config may do, but is unlikely to mean. `build` fills it.
+        self.warnings: list[Problem] = []
         self._tables, self._stored = tables, stored
         problems += table_problems(config.spec, tree, has_model=not tables.factors)
         self._spec, self._tree, self._removed, self._weights = config.spec, tree, config.removed, None
@@ -80,16 +98,10 @@ class ModelBuilder:
             or (View(_DEFAULT_VIEW),),
             timeline=self._timeline(),
             environments=tuple(
-                Environment(
-                    name,
-                    names.equations(
-                        e.do, tree.at("environments", name, "do"), reads_previous=bool(spec.sequence)
-                    ),
-                    e.weight,
-                )
+                Environment(name, names.interventions(e.do, tree.at("environments", name, "do")), e.weight)
                 for name, e in spec.environments.items()
             ),
-            do=names.equations(spec.do, tree.at("do")),
+            do=names.interventions(spec.do, tree.at("do")),
             blocks={
                 name: names.variable_list(block, tree.at("blocks", name), True)
                 for name, block in spec.blocks.items()
@@ -101,6 +113,7 @@ class ModelBuilder:
             weights=self._weights,
         )
         self._check_view_names(model)
+        self.warnings += self._dynamics.near_misses(spec, names.read) if self._dynamics else ()
         if not (names.functions or any(split.table for split in spec.splits.values())):
             return model
         return replace(
@@ -197,7 +210,7 @@ class ModelBuilder:
             perturb = build_perturb(spec.perturb, node.at("perturb"), names, movable)
         return View(
             name,
-            do=names.equations(spec.do, node.at("do")),
+            do=names.interventions(spec.do, node.at("do")),
             intervene=self._intervene(spec.intervene, node.at("intervene"), reads_previous=False),
             set=names.equations(spec.set, node.at("set")),
             perturb=perturb,
@@ -213,18 +226,48 @@ class ModelBuilder:
             transition = {
                 name: placeholder_equation(self._spec, self._tree, name, True) for name in variables
             }
-        return Timeline(
-            spec.steps, transition, self._intervene(spec.intervene, node.at("intervene"), True), spec.burn_in
+        reward, terminated = (
+            None if text is None else self._names.entry(text, node.at(key), "", reads_previous=True)
+            for key, text in (("reward", spec.reward), ("terminated", spec.terminated))
         )
+        return Timeline(
+            spec.steps,
+            transition,
+            self._intervene(spec.intervene, node.at("intervene"), True),
+            spec.burn_in,
+            {name: self._action(name, each, node.at("actions", name)) for name, each in spec.actions.items()},
+            reward,
+            terminated,
+            self._dynamics.engine(self._spec, self._names.problems) if self._dynamics else None,
+        )
+
+    def _action(self, name: str, spec: ActionSpec, node: Node) -> Action:
+        was_wrong = any(path[:3] == ("sequence", "actions", name) for path in self._removed)
+        if (spec.range is None) == (spec.choices is None) and not was_wrong:
+            fix = "Write 'range: [-1, 1]' for a real number, or 'choices: 3' for one of 0, 1 and 2."
+            self._report(node.name_place, f"the action '{name}' needs either 'range' or 'choices'.", fix)
+        low, high = spec.range or (0, (spec.choices or 1) - 1)
+        if spec.policy is not None:
+            policy = self._names.entry(spec.policy, node.at("policy"), "", reads_previous=True)
+        elif spec.choices:
+            policy = parse(f"floor(uniform(0, {spec.choices}))", node.name_place)
+        else:
+            policy = parse(f"uniform({low!r}, {high!r})", node.name_place)
+        return Action(policy, low, high, spec.choices)
 
     def _intervene(self, spec: InterveneSpec | None, node: Node, reads_previous: bool) -> Intervene | None:
         if spec is None:
             return None
         names, targets = self._names, node.at("targets")
         if isinstance(spec.targets, list):
-            entries = tuple(names.variable_list(entry, targets.at(n)) for n, entry in enumerate(spec.targets))
+            entries = tuple(
+                names.variable_list(entry, targets.at(n), with_actions=True)
+                for n, entry in enumerate(spec.targets)
+            )
         else:
-            entries = tuple((name,) for name in names.variable_list([spec.targets], targets))
+            entries = tuple(
+                (name,) for name in names.variable_list([spec.targets], targets, with_actions=True)
+            )
         named = [name for entry in entries for name in entry]
         if spec.probability is not None and len({frozenset(e) for e in entries if e}) < sum(
             map(bool, entries)
@@ -232,7 +275,7 @@ class ModelBuilder:
             self._report(targets.place, "an entry of 'targets' is listed twice.", "Remove one.")
         values: Equations = {}
         if isinstance(spec.value, dict):
-            values = names.equations(spec.value, node.at("value"), reads_previous=reads_previous)
+            values = names.interventions(spec.value, node.at("value"))
             for name in values.keys() - named:
                 place = node.at("value", name).name_place
                 self._report(place, f"'{name}' has a value but is no target.", "Add it to 'targets'.")

@@ -13,7 +13,12 @@ from identbox.config.spec import DEFAULT_SCENE, ConfigSpec
 from identbox.config.yaml_files import parse_yaml, read_config_text
 
 # The places where a scalar may stand for a mapping with this one key.
-_SHORTHANDS = {("scene",): "type", ("modalities", "*"): "type", ("splits", "*"): "size"}
+_SHORTHANDS = {
+    ("scene",): "type",
+    ("modalities", "*"): "type",
+    ("splits", "*"): "size",
+    ("sequence", "dynamics"): "type",
+}
 
 
 def shorthand_at(path: tuple[str, ...]) -> str | None:

@@ -27,8 +27,9 @@ from identbox.common.errors import (
     config_error,
     suggest,
 )
-from identbox.common.plugins import is_built_in, wrap_plugin_errors
+from identbox.common.plugins import Kind, is_built_in, wrap_plugin_errors
 from identbox.config.build import ModelBuilder
+from identbox.config.dynamics import array_name_problems
 from identbox.config.inheritance import read_tree, resolve_extends, scale_splits
 from identbox.config.lookup import FileFinder, find_config, find_file
 from identbox.config.modalities import attach_modalities
@@ -135,6 +136,7 @@ def load_config(
         if others:
             modalities = dict(zip(spec.modalities, others, strict=True))
             scene, model = attach_modalities(scene, model, modalities, valid, builder.names)
+        problems += array_name_problems(model, scene, tree)
     except ConfigError as error:
         raise ConfigError([*problems, *error.problems]) from None
     if problems := [*problems, *find_cycles(model)] or list(view_problems(scene, len(model.view_names))):
@@ -142,7 +144,7 @@ def load_config(
     if builder.names.functions and stored is None:
         probe_functions(model)
     check_conditions(model)
-    for warning in model_warnings(model):
+    for warning in (*model_warnings(model), *builder.warnings):
         warnings.warn(str(warning), IdentboxWarning, stacklevel=3)
     given = {name: spec.views.get(view.name) for view in model.views for name in view.stored_names}
     options = tuple(
@@ -277,10 +279,13 @@ def _canonical_content(valid: Validated) -> dict[str, Any]:
     Spelling, comments and the order of variables do not show in it, so they do not change the fingerprint.
     """
     spec, name, _ = valid
-    content = spec.model_dump(exclude_defaults=True, exclude={"scene", "modalities"}, warnings=False)
-    content |= {"version": spec.version, "seed": spec.seed, "scene": _scene_content(spec.scene, name)}
+    plugins: Any = {"scene": True, "modalities": True, "sequence": {"dynamics"}}
+    content = spec.model_dump(exclude_defaults=True, exclude=plugins, warnings=False)
+    if dynamics := spec.sequence and spec.sequence.dynamics:
+        content["sequence"]["dynamics"] = _plugin_content(dynamics, dynamics.type, "dynamics")
+    content |= {"version": spec.version, "seed": spec.seed, "scene": _plugin_content(spec.scene, name)}
     if spec.modalities:
-        content["modalities"] = {key: _scene_content(one, one.type) for key, one in spec.modalities.items()}
+        content["modalities"] = {key: _plugin_content(one, one.type) for key, one in spec.modalities.items()}
     content["splits"] = {
         n: s if s.keys() - {"size", "balanced"} else s["size"] for n, s in content["splits"].items()
     }
@@ -289,9 +294,9 @@ def _canonical_content(valid: Validated) -> dict[str, Any]:
     return {key: content[key] for key in ConfigSpec.model_fields if key in content}
 
 
-def _scene_content(settings: Section, name: str) -> dict[str, Any]:
-    """Return a scene's type and settings. A plug-in's defaults are included, because they may change."""
-    return {"type": name, **_plain_settings(settings, with_defaults=not is_built_in("scene", name))}
+def _plugin_content(settings: Section, name: str, kind: Kind = "scene") -> dict[str, Any]:
+    """Return a plug-in's type and settings. Another package's defaults are included: they may change."""
+    return {"type": name, **_plain_settings(settings, with_defaults=not is_built_in(kind, name))}
 
 
 def _plain_settings(value: Any, with_defaults: bool) -> Any:

@@ -17,14 +17,25 @@ from identbox.config.own_latents import FunctionInputs, function_term
 from identbox.config.parameters import add_parameters, mentioned_names
 from identbox.config.scalars import describe
 from identbox.config.serialization import split_entry
+from identbox.config.spec import ConditionalSpec
 from identbox.config.validation import Validated
 from identbox.rendering.scene import KeyPath, Scene
 from identbox.scm.arrays import as_constant
-from identbox.scm.expression import PREVIOUS, Expression, Number, expand_range, variable_name_problem
+from identbox.scm.expression import (
+    PREVIOUS,
+    STEP,
+    Conditional,
+    Expression,
+    Number,
+    Variable,
+    expand_range,
+    variable_name_problem,
+)
 from identbox.scm.parser import ParseContext, Translator
 
 # The text of the placeholder for an expression whose problem has been reported.
 INVALID = "?"
+_SECTIONS_WITH_STEPS = [(key,) for key in ("model", "hidden", "do", "environments", "sequence", "splits")]
 _LABEL = re.compile(r"\w[\w .+=-]{0,99}")
 
 
@@ -64,8 +75,18 @@ class NameResolver:
             )
         for name in hidden:
             self._check_hidden(name, tree.at("hidden", name).name_place)
+        self.actions = list(spec.sequence.actions) if spec.sequence else []
+        self._check_actions(tree.at("sequence", "actions"))
+        # Advice on names that are unknown, but that a user may well expect to exist.
+        self.hints = {
+            "environment": "A config that has 'environments' can read it.",
+            "step": "A config that has a 'sequence' can read it.",
+        }
+        # The variables and actions that some expression reads.
+        self.read: set[str] = set()
         self.context = ParseContext(
-            self._valid,
+            {*self._valid, *self.actions},
+            has_steps=self._has_sequence,
             has_environments=bool(
                 spec.environments or (spec.random_model and spec.random_model.interventions)
             ),
@@ -94,16 +115,22 @@ class NameResolver:
         """Return whether `name` is a variable, and report a problem if it is not."""
         if name in self._valid or name in self._misdeclared:
             return name in self._valid
-        if name in self.scene_factors:
+        if name in self.actions:
+            fix = "Only 'do', 'intervene' and the expressions of later steps can use it."
+            self.report(place, f"'{name}' is an action, and only a variable can stand here.", fix)
+        elif name in self.scene_factors:
             fix = f"Declare it under 'model', such as '{name}: 0'."
             self.report(place, f"the factor '{name}' is not in the model, so it would not be stored.", fix)
         elif name in self.context.parameters:
             self.report(place, f"'{name}' is a parameter, and only a variable can stand here.")
         else:
-            known = [*self.factors, *self.hidden, *self.context.parameters]
-            fix = "A config that has 'environments' can read it." if name == "environment" else ""
-            self.report(place, f"unknown variable '{name}'. {suggest(name, known)}", fix)
+            known = [*self.factors, *self.hidden, *self.actions, *self.context.parameters]
+            self.report(place, f"unknown variable '{name}'. {suggest(name, known)}", self.hints.get(name, ""))
         return False
+
+    def is_target(self, name: str, place: Place) -> bool:
+        """Return whether `name` is a variable or an action, and report a problem if it is not."""
+        return name in self.actions or self.is_variable(name, place)
 
     def is_factor(self, name: str, place: Place) -> bool:
         """Return whether `name` is a factor, and report a problem if it is not."""
@@ -112,10 +139,12 @@ class NameResolver:
             return False
         return self.is_variable(name, place)
 
-    def variable_list(self, names: Sequence[str], node: Node, factors_only: bool = False) -> tuple[str, ...]:
+    def variable_list(
+        self, names: Sequence[str], node: Node, factors_only: bool = False, with_actions: bool = False
+    ) -> tuple[str, ...]:
         """Return the valid variables in a list of names and ranges, and report the others."""
         found: dict[str, None] = {}
-        is_known = self.is_factor if factors_only else self.is_variable
+        is_known = self.is_factor if factors_only else self.is_target if with_actions else self.is_variable
         for name, place in names_with_places(names, node):
             if name in found:
                 self.report(place, f"'{name}' is listed twice.", "Remove one.")
@@ -134,6 +163,25 @@ class NameResolver:
         is_known = self.is_factor if factors_only else self.is_variable
         parsed = {name: self.entry(text, node.at(name), name, reads_previous) for name, text in texts.items()}
         return {name: value for name, value in parsed.items() if is_known(name, node.at(name).name_place)}
+
+    def interventions(self, texts: Mapping[str, object], node: Node) -> dict[str, Expression]:
+        """Parse a `do`, or the values of `intervene`. Unknown targets are reported and left out."""
+        parsed = {name: self._intervention(text, node.at(name), name) for name, text in texts.items()}
+        return {
+            name: value for name, value in parsed.items() if self.is_target(name, node.at(name).name_place)
+        }
+
+    def _intervention(self, given: object, node: Node, name: str) -> Expression:
+        if not isinstance(given, ConditionalSpec):
+            return self.entry(given, node, name, self._has_sequence)
+        # The value takes the place of its key, so it has the same draws as it would without a condition.
+        value_node = replace(node.at("value"), path=node.path, span=node.span)
+        value = self.entry(given.value, value_node, name, self._has_sequence)
+        when = self.entry(given.when, node.at("when"), "", self._has_sequence)
+        span, text = split_entry(value.text)
+        text = f"({text}) if ({when.text}) else {span or name}"
+        root = Conditional(when.root, value.root, Variable(name))
+        return replace(value, text=f"{span} = {text}" if span else text, root=root)
 
     def expression(self, text: object, node: Node) -> Expression:
         """Parse an expression that belongs to no single variable."""
@@ -164,7 +212,8 @@ class NameResolver:
             return placeholder
         if expression is None:
             return placeholder
-        known = [self._is_readable(read, node.place, reads_previous) for read in sorted(expression.variables)]
+        self.read.update(read.removeprefix(PREVIOUS) for read in expression.variables)
+        known = [self._is_readable(read, node, reads_previous) for read in sorted(expression.variables)]
         return expression if all(known) else placeholder
 
     def _function_inputs(self, node: Node) -> FunctionInputs:
@@ -173,7 +222,10 @@ class NameResolver:
             return {name: np.array(value)[()] for name, value in constants.items()}
 
         has_previous = self._has_sequence and node.path[:1] not in (("model",), ("hidden",))
-        return FunctionInputs(self._valid, parameters, self.context.has_environments, has_previous)
+        variables = self.context.variables if has_previous else self._valid
+        return FunctionInputs(
+            variables, parameters, self.context.has_environments, has_previous, self._has_sequence
+        )
 
     def _translate(self, text: str, node: Node, name: str) -> Expression | None:
         """Return the expression for `name`, or None if a problem with its range has already been reported."""
@@ -206,11 +258,25 @@ class NameResolver:
         self.parsed[path] = Translator(text, node.place, self.context, site, name)
         return self.parsed[path].entries()[0]
 
-    def _is_readable(self, name: str, place: Place, reads_previous: bool) -> bool:
+    def _is_readable(self, name: str, node: Node, reads_previous: bool) -> bool:
+        place = node.place
+        if name == STEP:
+            if node.path[:1] not in _SECTIONS_WITH_STEPS:
+                self.report(place, "'step' cannot be read here.", "Copy it into a variable under 'hidden'.")
+            return node.path[:1] in _SECTIONS_WITH_STEPS
         if name.startswith(PREVIOUS) and not reads_previous:
             self.report(place, f"'{name}' has no step before it here.", "Use it under 'sequence' only.")
             return False
-        return self.is_variable(name.removeprefix(PREVIOUS), place)
+        is_known = self.is_target if reads_previous or node.path[:1] == ("splits",) else self.is_variable
+        return is_known(name.removeprefix(PREVIOUS), place)
+
+    def _check_actions(self, node: Node) -> None:
+        for name in self.actions:
+            place = node.at(name).name_place
+            if name in self._valid:
+                self.report(place, f"'{name}' is both an action and a variable.", "Rename one.")
+            elif problem := variable_name_problem(name, place):
+                self.problems.append(problem)
 
     def _check_hidden(self, name: str, place: Place) -> None:
         if name in self.scene_factors:

@@ -14,10 +14,12 @@ import numpy as np
 
 from identbox.common import limits
 from identbox.common.errors import ConfigError, Place, Problem, config_error
+from identbox.rendering.dynamics import Dynamics
 from identbox.rendering.scene import KeyPath, Scene
 from identbox.scm.expression import expand_range
 
 GIVEN_IN_PYTHON = "(given in Python)"
+_PLUGINS = Scene | Dynamics
 _EQUATION_SECTIONS = [(key,) for key in ("model", "hidden", "do", "environments", "views", "sequence")]
 
 
@@ -30,7 +32,7 @@ class Node:
     key_place: Place | None = None
     # True if nothing follows the colon, as opposed to an explicit null.
     blank: bool = False
-    # A Python object that only a dict can hold: a scene's class, a table or a function.
+    # A Python object that only a dict can hold: a plug-in's class, a table or a function.
     given: Any = None
     # The range that was written as the node's key, such as z0..z9.
     span: str = ""
@@ -100,14 +102,16 @@ def from_python(value: object, source: str, at: tuple[str, ...] = ()) -> Node:
         if isinstance(item, Node):
             return item
         is_table = path[-3::2] == ("splits", "table") and not isinstance(item, str | os.PathLike | None)
-        is_function = callable(item) and not isinstance(item, type | Scene) and path[:1] in _EQUATION_SECTIONS
+        is_function = (
+            callable(item) and not isinstance(item, type | _PLUGINS) and path[:1] in _EQUATION_SECTIONS
+        )
         if is_table or is_function:
             return Node(GIVEN_IN_PYTHON, place, given=item)
         item = item.tolist() if isinstance(item, np.ndarray | np.generic) else item
         item = item.value if isinstance(item, enum.Enum) else item
-        if isinstance(item, type) and issubclass(item, Scene):
+        if isinstance(item, type) and issubclass(item, _PLUGINS):
             return Node(item.__name__, place, given=item)
-        if isinstance(item, Scene):
+        if isinstance(item, _PLUGINS):
             item = {"type": type(item), **_setting_values(item, place)}
         elif dataclasses.is_dataclass(item) and not isinstance(item, type):
             item = _setting_values(item, place)

@@ -82,14 +82,19 @@ def _flag_changes(overrides: Overrides) -> Iterator[_Change]:
         if callable(value):
             fix = f"For a function, pass overrides={{'do.{name}': ...}}."
             raise config_error(Place(f"do[{name!r}]"), "this takes a number or an expression.", fix)
-    texts = [f"{name}={value}" for name, value in do.items()] if isinstance(do, Mapping) else do
+    texts = do
+    if isinstance(do, Mapping):
+        texts = [f"{name}={value}" for name, value in do.items() if not isinstance(value, Mapping)]
+        for key, value in do.items():
+            if isinstance(value, Mapping):
+                node = from_python(value, f"do[{key!r}]", ("do", key))
+                names = expand_range(key, node.place)
+                yield from (_Change(("do", name), _with_range(key, name, node)) for name in names)
     for key, expression, place in _split_assignments(
         "--do", texts, "factor=expression", "pos_x=uniform(0, 1)"
     ):
-        yield from (
-            _Change(("do", name), _with_range(key, name, Node(expression, place)))
-            for name in expand_range(key, place)
-        )
+        node = _read_value(expression, place) if expression.startswith("{") else Node(expression, place)
+        yield from (_Change(("do", name), _with_range(key, name, node)) for name in expand_range(key, place))
 
 
 def _split_assignments(

@@ -20,10 +20,11 @@ from identbox.common.factors import Factor, category_indices
 from identbox.common.text import match_name
 from identbox.config.lookup import find_file
 from identbox.config.nodes import GIVEN_IN_PYTHON, Node
-from identbox.config.spec import ConfigSpec, EnvironmentSpec, ViewSpec
+from identbox.config.spec import ConditionalSpec, ConfigSpec, EnvironmentSpec, ViewSpec
 from identbox.rendering.scene import Scene
 from identbox.scm.expression import (
     PREVIOUS,
+    STEP,
     Apply,
     Call,
     EnvironmentIndex,
@@ -58,6 +59,7 @@ class FunctionInputs:
     has_environments: bool
     # Whether the equation runs after a sequence's first step.
     has_previous: bool
+    has_steps: bool
 
     def __contains__(self, name: str) -> bool:
         if name in self.variables or name == "noise":
@@ -88,7 +90,7 @@ def function_term(text: str, node: Node, inputs: FunctionInputs, is_stored: bool
         names = text.removeprefix(_FUNCTION_MARKER).strip("()").replace(",", " ").split()
     else:
         raise config_error(node.place, NOT_REPRODUCIBLE, _USE_THE_DATASET)
-    arguments = tuple(_argument_term(name, inputs.variables) for name in names)
+    arguments = tuple(_argument_term(name, inputs) for name in names)
     return f"{_FUNCTION_MARKER}({', '.join(names)})", Call(function, tuple(names), arguments)
 
 
@@ -110,9 +112,11 @@ def _named_parameters(function: Any, place: Place) -> list[inspect.Parameter]:
     return [p for p in named if p.name not in bound]
 
 
-def _argument_term(name: str, variables: Collection[str]) -> Term:
-    if name in variables:
+def _argument_term(name: str, inputs: FunctionInputs) -> Term:
+    if name in inputs.variables:
         return Variable(name)
+    if name == "step" and inputs.has_steps:
+        return Variable(STEP)
     special = {"noise": Apply("uniform", (Number(0), Number(1)), 0), "environment": EnvironmentIndex()}
     return special.get(name) or Variable(PREVIOUS + name[5:] if name.startswith("prev_") else name)
 
@@ -249,6 +253,14 @@ def table_problems(spec: ConfigSpec, tree: Node, has_model: bool) -> Iterator[Pr
             tree.at("splits").name_place, f"there are more than {limits.ENVIRONMENTS:,} environments."
         )
     changes: list[tuple[str, ...]] = [("do",)] if spec.do else []
+    changes += [
+        ("environments", name, "do", target, "when")
+        for name, environment in spec.environments.items()
+        for target, value in environment.do.items()
+        if isinstance(value, ConditionalSpec)
+    ]
+    keys = ("actions", "reward", "terminated", "dynamics")
+    changes += [("sequence", key) for key in keys if getattr(spec.sequence, key, None)]
     if not has_model:
         changes += [
             ("views", name, key) for name, view in spec.views.items() for key in _latent_changes(view)

@@ -2,7 +2,6 @@
 
 import builtins
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from identbox.common import limits
 from identbox.common.errors import ConfigError, InputError, Place, Problem, config_error
 from identbox.common.factors import GROUND_TRUTH, Factor
 from identbox.common.formatting import format_size
-from identbox.common.plugins import NotInstalledError, PluginError, installed_plugins, wrap_plugin_errors
+from identbox.common.plugins import NotInstalledError, PluginError, registered_name, wrap_plugin_errors
 from identbox.config.lookup import FileFinder, stored_names
 from identbox.config.nodes import Node, setting_fields
 from identbox.config.settings import build_settings, file_settings
@@ -27,7 +26,6 @@ from identbox.rendering.scene import (
     noisy_outputs,
     raw_bytes,
     scene_class,
-    scene_class_or_base,
     set_origin,
 )
 from identbox.scm.expression import variable_name_problem
@@ -97,18 +95,7 @@ def _find_class(
         raise config_error(node.place, str(error)) from None
     if role not in kind.scene_traits.roles:
         raise config_error(node.place, f"'{node.value}' cannot be a {role}.", _WRONG_ROLE_FIXES[role])
-    return kind, _registered_name(kind) if node.given else node.value
-
-
-def _registered_name(kind: type[Scene]) -> str:
-    """Return the name of the class's entry point, or else a dotted name that no config can resolve."""
-    for name, (entry, *_) in installed_plugins("scene").items():
-        is_cheap_to_load = (
-            entry.module in sys.modules or entry.module.split(".")[0] == kind.__module__.split(".")[0]
-        )
-        if is_cheap_to_load and scene_class_or_base(name) is kind:
-            return name
-    return f"{kind.__module__}.{kind.__qualname__}"
+    return kind, registered_name("scene", kind) if node.given else node.value
 
 
 def locate_files(

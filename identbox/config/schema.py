@@ -5,13 +5,14 @@ from typing import Any
 
 from identbox.common.errors import IdentboxError
 from identbox.common.plugins import installed_plugins
-from identbox.config.settings import config_spec, modality_spec
+from identbox.config.settings import config_spec, dynamics_spec, modality_spec
 from identbox.config.spec import ConfigSpec
+from identbox.rendering.dynamics import dynamics_class
 from identbox.rendering.scene import scene_class
 
 
 def json_schema() -> dict[str, Any]:
-    """Return the JSON Schema of a config. It covers every installed scene that loads."""
+    """Return the JSON Schema of a config. It covers every installed scene and dynamics that loads."""
     specs, modalities = {}, {}
     for name in installed_plugins("scene"):
         with contextlib.suppress(IdentboxError):
@@ -34,6 +35,13 @@ def json_schema() -> dict[str, Any]:
     schema["properties"]["scene"] = {"anyOf": [{"enum": list(specs)}, *scenes]}
     any_modality = {"anyOf": [{"enum": list(modalities)}, *modalities.values()]}
     schema["properties"]["modalities"]["additionalProperties"] = any_modality
+    dynamics = {}
+    for name in installed_plugins("dynamics"):
+        with contextlib.suppress(IdentboxError):
+            section = dynamics_spec(dynamics_class(name), name)
+            dynamics[name] = own = section.model_json_schema(ref_template=f"#/$defs/{name}.{{model}}")
+            shared |= {f"{name}.{key}": value for key, value in own.pop("$defs", {}).items()}
+    shared["SequenceSpec"]["properties"]["dynamics"]["anyOf"] = [{"enum": list(dynamics)}, *dynamics.values()]
     size = shared["SplitSpec"]["properties"]["size"]
     shared["SplitSpec"] = {"anyOf": [*size["anyOf"], shared["SplitSpec"]]}
     return {

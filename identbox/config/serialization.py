@@ -39,16 +39,18 @@ def keep_ranges(content: dict[str, Any], vectors: Mapping[KeyPath, str]) -> None
     for path, key in dict.fromkeys((path[:-1], key) for path, key in vectors.items()):
         section, names = _get_path(content, path), expand_range(key, Place(""))
         texts = {
-            n: split_entry(str(section[n]))[1]
+            n: split_entry(str(section[n]["value"] if isinstance(section[n], dict) else section[n]))[1]
             for n in names
             if vectors.get((*path, n)) == key and n in section
         }
-        if len(texts) == len(names) and len(set(texts.values())) == 1:
+        has_conditions = any(isinstance(section[name], dict) for name in texts)
+        if len(texts) == len(names) and len(set(texts.values())) == 1 and not has_conditions:
             entries = [(key, texts[n]) if n in texts else (n, text) for n, text in section.items()]
             section.clear()
             section.update(entries)
         else:
-            section.update({name: f"{key} = {text}" for name, text in texts.items()})
+            for name, text in texts.items():
+                _set_equation(section, name, f"{key} = {text}")
 
 
 def inline_drawn_values(
@@ -74,7 +76,7 @@ def inline_drawn_values(
             owner = _get_path(content, path[:-2])
             if not isinstance(owner[path[-2]], dict):  # one `value` for all of an intervention's targets
                 owner[path[-2]] = {p[-1]: texts[other] for p, other in parsed.items() if p[:-1] == path[:-1]}
-            owner[path[-2]][path[-1]] = texts[translator]
+            _set_equation(owner[path[-2]], path[-1], texts[translator])
     content["parameters"] = {name: value for name, value in parameters.items() if name in needed}
     for key in ("random_model", "parameter_seed", *(() if content["parameters"] else ("parameters",))):
         content.pop(key, None)
@@ -83,7 +85,14 @@ def inline_drawn_values(
 def mark_functions(content: dict[str, Any], marks: Mapping[KeyPath, str]) -> None:
     """Put a marker in `content` in place of each equation that is a Python function."""
     for path, mark in marks.items():
-        _get_path(content, path[:-1])[path[-1]] = mark
+        _set_equation(_get_path(content, path[:-1]), path[-1], mark)
+
+
+def _set_equation(section: Any, key: str | int, text: str) -> None:
+    """Replace an equation. That of an intervention with `when` stands under its key `value`."""
+    if isinstance(section, dict) and isinstance(section.get(key), dict):
+        section, key = section[key], "value"
+    section[key] = text
 
 
 def _get_path(content: Any, path: KeyPath) -> Any:

@@ -1,4 +1,4 @@
-"""The translation of a scene's dataclass fields into a section of the config, and back into a scene."""
+"""The translation of a plug-in's dataclass fields into a section of the config, and back into an object."""
 
 import dataclasses
 import enum
@@ -39,6 +39,7 @@ from identbox.config.scalars import (
     within,
 )
 from identbox.config.spec import ConfigSpec, Section, ViewSpec
+from identbox.rendering.dynamics import Dynamics
 from identbox.rendering.scene import Formula, Scene
 
 _SCALARS: dict[Any, Any] = {int: Whole, float: Real, bool: Boolean, str: str, Path: Path, type(None): None}
@@ -90,6 +91,18 @@ def _modality_spec(scene: type[Scene], name: str) -> type[Section]:
         if "inputs" in (fields := _scene_fields(scene)):
             raise TypeError("a modality cannot have a setting called 'inputs'")
         return _scene_section(scene, name, {"inputs": _INPUTS, **fields})
+
+
+@cache
+def dynamics_spec(kind: Any, name: str) -> type[Section]:
+    """Return the pydantic model of a dynamics that has this class and name."""
+    with wrap_plugin_errors("dynamics", name):
+        fields = _pydantic_fields(kind)
+        for key in fields.keys() & {"type", "scene", *vars(Dynamics)}:
+            raise TypeError(f"a setting cannot be called '{key}'")
+        section = _section_model(kind, type=(Any, Field(name, json_schema_extra={"const": name})), **fields)
+        section.shorthand = "type"
+        return section
 
 
 def _scene_fields(scene: type[Scene]) -> dict[str, Any]:

@@ -33,8 +33,9 @@ Family: Any = one_of(*FAMILIES)
 Mechanism: Any = one_of(*MECHANISMS)
 Seed = Annotated[Whole, within(0, 2**64 - 1)]
 Count = Annotated[Whole, within(1, limits.VARIABLES)]
-# A modality's keys depend on its type, so `validate` replaces it with a function that validates it.
-Modality = Annotated[Any, PlainValidator(lambda read: read())]
+# The keys of a modality or a dynamics depend on its type, so `validate` replaces it with a function that
+# validates it.
+Plugin = Annotated[Any, PlainValidator(lambda read: read())]
 
 
 def _shape_tag(value: object) -> str:
@@ -45,6 +46,12 @@ def _check_version(version: int) -> int:
     if version != LANGUAGE_VERSION:
         raise ValueError(f"this identbox reads language version {LANGUAGE_VERSION} only. Upgrade identbox.")
     return version
+
+
+def _check_range(ends: list[float]) -> list[float]:
+    if len(ends) != 2 or not ends[0] < ends[1]:
+        raise ValueError("expected [low, high], with low below high.")
+    return ends
 
 
 def _check_storable(text: str) -> str:
@@ -87,6 +94,24 @@ class Section(BaseModel):
         }
 
 
+class ConditionalSpec(Section):
+    """An intervention that acts only where a condition holds."""
+
+    value: ExpressionText
+    """The new equation."""
+    when: ExpressionText
+    """The condition, such as 'step == 10'."""
+
+
+Interventions = dict[
+    str,
+    Annotated[
+        Annotated[ConditionalSpec, Tag("(mapping)")] | Annotated[ExpressionText, Tag("(text)")],
+        Discriminator(lambda value: "(mapping)" if isinstance(value, dict | ConditionalSpec) else "(text)"),
+    ],
+]
+
+
 class SplitSpec(Section):
     """A named set of rows. A plain number gives its size."""
 
@@ -109,7 +134,7 @@ class SplitSpec(Section):
 class EnvironmentSpec(Section):
     """A named set of interventions that applies to whole rows."""
 
-    do: Equations = {}
+    do: Interventions = {}
     """New equations for some variables, which apply to the rows of this environment."""
     weight: Annotated[Real, within(1e-12, 1e12)] = 1.0
     """How often rows are in this environment, relative to the others of their split."""
@@ -162,7 +187,7 @@ class PerturbSpec(Section):
 class ViewSpec(Section):
     """One view of each row. The scene may add options of its own to these keys."""
 
-    do: Equations = {}
+    do: Interventions = {}
     """New equations for some variables. Their descendants are recomputed with the same noise."""
     intervene: InterveneSpec | None = None
     """Interventions on targets that are picked at random for each row."""
@@ -170,6 +195,17 @@ class ViewSpec(Section):
     """New values for some variables. Their descendants do not change."""
     perturb: PerturbSpec | None = None
     """Offsets to add to the latents."""
+
+
+class ActionSpec(Section):
+    """Something that an agent chooses at each step. Give `range` or `choices`."""
+
+    range: Annotated[list[Real], AfterValidator(_check_range)] | None = None
+    """The lowest and the highest value, as [low, high]."""
+    choices: Annotated[Whole, within(1, limits.CHOICES)] | None = None
+    """The number of choices, which are counted from 0."""
+    policy: ExpressionText = None
+    """The equation that chooses the action in a dataset. It may read prev.x. The default is uniform."""
 
 
 class SequenceSpec(Section):
@@ -183,6 +219,14 @@ class SequenceSpec(Section):
     """Interventions on targets that are picked at random at each step after the first."""
     burn_in: Annotated[Whole, within(0, limits.BURN_IN)] = 0
     """The number of steps to run before the first stored one."""
+    actions: Annotated[dict[str, ActionSpec], Field(max_length=limits.VARIABLES)] = {}
+    """What an agent chooses on the way to each step, by name. `transition` reads an action by its name."""
+    reward: ExpressionText = None
+    """The reward for reaching a step."""
+    terminated: ExpressionText = None
+    """The condition that ends a sequence. It then holds its last state, with no reward."""
+    dynamics: Plugin = None
+    """A simulator that advances several variables at once: a name, or a mapping with `type` and settings."""
 
 
 class RandomModelSpec(Section):
@@ -233,7 +277,7 @@ class ConfigSpec(Section):
     parameter_seed: Seed | None = None
     """The seed for `parameters`, once() and `random_model`. The default is `seed`."""
     scene: Section
-    modalities: Annotated[dict[str, Modality], Field(max_length=limits.MODALITIES)] = {}
+    modalities: Annotated[dict[str, Plugin], Field(max_length=limits.MODALITIES)] = {}
     """More observations of each row. Each is a scene with the variables that it reads as `inputs`."""
     splits: Annotated[dict[str, SplitSpec], Field(max_length=limits.SPLITS)] = {}
     """The splits of the dataset, by name."""
@@ -247,7 +291,7 @@ class ConfigSpec(Section):
     """An equation for each of the scene's factors that the dataset uses."""
     environments: Annotated[dict[str, EnvironmentSpec], Field(max_length=limits.ENVIRONMENTS)] = {}
     """Named sets of interventions, which splits draw their rows from."""
-    do: Equations = {}
+    do: Interventions = {}
     """Interventions on every row of every split. They apply after those of the row's environment."""
     views: Annotated[dict[str, ViewSpec], Field(max_length=limits.VIEWS)] = {}
     """The views of each row, by name. By default there is one."""

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from identbox.common.errors import ConfigError, Problem, nearest_name, suggest
+from identbox.config.dynamics import find_dynamics_class
 from identbox.config.nodes import Node
 from identbox.config.scalars import describe
 from identbox.config.scenes import find_modality_class, find_scene_class, modality_nodes
-from identbox.config.settings import config_spec, modality_spec
+from identbox.config.settings import config_spec, dynamics_spec, modality_spec
 from identbox.config.spec import ConfigSpec
 from identbox.rendering.scene import KeyPath, Scene
 
@@ -31,6 +32,8 @@ _ESSENTIAL_SECTIONS = {
     ("hidden",),
     ("environments",),
     ("sequence",),
+    ("sequence", "actions"),
+    ("sequence", "dynamics"),
     ("parameters",),
     ("random_model",),
 }
@@ -62,6 +65,10 @@ def validate(
             settings = content["modalities"][key] if isinstance(node.value, dict) else {}
             read = modality_spec(kind, own_name).model_validate
             content["modalities"][key] = partial(read, {**settings, "type": own_name})
+        if found_dynamics := find_dynamics_class(tree):
+            settings = content["sequence"]["dynamics"]
+            settings = {**(settings if isinstance(settings, dict) else {}), "type": found_dynamics[1]}
+            content["sequence"]["dynamics"] = partial(dynamics_spec(*found_dynamics).model_validate, settings)
         try:
             return Validated(config_spec(scene, name).model_validate(content), name, removed)
         except ValidationError as failure:

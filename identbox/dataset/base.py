@@ -86,7 +86,7 @@ class Dataset(ABC):
         """The factors in each named block, such as `content` and `style`."""
         return self.metadata.blocks
 
-    def adjacency(self, lagged: bool = False) -> NDArray[np.bool_]:
+    def adjacency(self, lagged: bool = False, possible: bool = False) -> NDArray[np.bool_]:
         """Return the causal graph as an adjacency matrix over the factors.
 
         A path through hidden variables counts as an edge. Dependence that a split's `where` creates does not.
@@ -95,6 +95,8 @@ class Dataset(ABC):
         ----------
         lagged : bool
             For a sequence, return the edges from the previous step instead of those within a step.
+        possible : bool
+            Also count the edges that a dynamics only declares as possible. The result is then an upper bound.
 
         Returns
         -------
@@ -104,10 +106,10 @@ class Dataset(ABC):
         Raises
         ------
         InputError
-            If the graph is not known, or `lagged` is given for data that is not a sequence.
+            If the graph is not known, as with a dynamics unless `possible` is true, or if `lagged` is given
+            for data that is not a sequence.
         """
-        graphs = Graphs(self.metadata.graph, self.metadata.transition_graph, self.metadata.burn_in)
-        return graphs.adjacency(self.factors, lagged)
+        return Graphs.from_metadata(self.metadata).adjacency(self.factors, lagged, possible)
 
     def _other_split(self, split: str) -> "Dataset":
         """Return another split of the same file or config, with the same transform and window."""

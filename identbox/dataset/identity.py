@@ -26,8 +26,14 @@ from identbox.rendering.observer import NoiseAddress, Observer
 from identbox.rendering.renderer import LATENTS_ONLY, RenderSettings
 from identbox.rendering.scene import Scene, SceneFiles, ViewOptions
 from identbox.scm.expression import PREVIOUS, Expression
-from identbox.scm.graphs import causal_graph, environment_graphs, shared_noise_groups, transition_graph
-from identbox.scm.model import Equations, Model, Perturb, offset_matrix
+from identbox.scm.graphs import (
+    causal_graph,
+    environment_graphs,
+    possible_edges,
+    shared_noise_groups,
+    transition_graph,
+)
+from identbox.scm.model import Action, Equations, Model, Perturb, offset_matrix
 
 if TYPE_CHECKING:  # streams do not need h5py
     from identbox.dataset.hdf5.reader import DatasetFile
@@ -67,12 +73,14 @@ def describe_dataset(
     digests, paths = files or read_scene_files(scene, settings)
     timeline = model.timeline
     matrices = [offset_matrix(perturb, list(model.factors)) for perturb in model.perturbs]
+    engine, actions = model.engine, timeline.actions if timeline else {}
+    own = [own_digest, engine and f"dynamics {engine.version}"]
     return Metadata(
         factor_names=tuple(model.factors),
         view_names=model.view_names,
         split_names=tuple(model.splits),
         fingerprint=_hash(
-            config.recipe, str(scene.version), *astuple(settings), *digests, *filter(None, [own_digest])
+            config.recipe, str(scene.version), *astuple(settings), *digests, *filter(None, own)
         ),
         latents_digest=own_digest,
         description=config.description,
@@ -113,6 +121,14 @@ def describe_dataset(
         or None,
         split_conditions=model.conditions or None,
         burn_in=(timeline and timeline.burn_in) or None,
+        action_names=tuple(actions) or None,
+        actions={name: _describe_action(action) for name, action in actions.items()} or None,
+        reward=timeline.reward.text if timeline and timeline.reward else None,
+        terminated=timeline.terminated.text if timeline and timeline.terminated else None,
+        step_arrays=tuple(model.step_arrays) or None,
+        dynamics=engine.name if engine else None,
+        dynamics_version=engine.version if engine else None,
+        possible_edges=possible_edges(model),
         **factors_to_fields(model.factors.values()),
         **scene.stored_attributes(config.view_options),
     )
@@ -163,6 +179,11 @@ def _hash(*parts: str) -> str:
 
 def _equation_texts(equations: Equations) -> dict[str, str]:
     return {name: each.text for name, each in equations.items() if each.text != IN_THE_DATASET}
+
+
+def _describe_action(action: Action) -> dict[str, object]:
+    values = {"choices": action.choices} if action.choices else {"range": [action.low, action.high]}
+    return {**values, "policy": action.policy.text}
 
 
 def _edge_weights(model: Model) -> NDArray[np.float64] | None:

@@ -108,6 +108,22 @@ class Metadata:
         A digest of all ground truth, if that came from a table or from Python code.
     modalities : dict or None
         For each modality, its `"type"`, the variables that are its `"inputs"`, and its `"arrays"`.
+    action_names : tuple of str or None
+        The names along the last axis of `actions`.
+    actions : dict or None
+        For each action, its `"range"` or its number of `"choices"`, and its `"policy"`.
+    reward, terminated : str or None
+        The expressions of a sequence's reward and of its end.
+    step_arrays : tuple of str or None
+        The ground-truth arrays that say what led to each step, such as `actions`, `reward` and `contacts`.
+    dynamics, dynamics_version : str or None
+        The type and the version of the sequence's dynamics.
+    possible_edges : dict or None
+        The parents that the dynamics declares for each variable that it advances. Where a transition graph
+        has one of these edges, it may act in some rows and steps, or never.
+    simulation_digest : str or None
+        A digest of the ground truth that a dynamics gave. The same config may give other trajectories on
+        another processor, so two files hold the same data only if this is equal too. A stream has none.
     """
 
     factor_names: tuple[str, ...]
@@ -153,6 +169,20 @@ class Metadata:
     latents_digest: str | None = None
     modalities: dict[str, dict[str, Any]] | None = None
     split_conditions: dict[str, str] | None = None
+    action_names: tuple[str, ...] | None = None
+    actions: dict[str, dict[str, Any]] | None = None
+    reward: str | None = None
+    terminated: str | None = None
+    step_arrays: tuple[str, ...] | None = None
+    dynamics: str | None = None
+    dynamics_version: str | None = None
+    possible_edges: Graph | None = None
+    simulation_digest: str | None = None
+
+    @property
+    def ground_truth(self) -> tuple[str, ...]:
+        """The names of the arrays that come from sampling, whether the dataset has them or not."""
+        return (*GROUND_TRUTH, *(self.step_arrays or ()))
 
 
 def selection_note(conditions: Mapping[str, str] | None) -> str:
@@ -198,13 +228,13 @@ def _adapter() -> Any:
     return TypeAdapter(Metadata)
 
 
-def observed_names(arrays: Collection[str], metadata: Metadata | None = None) -> list[str]:
+def observed_names(arrays: Collection[str], metadata: Metadata) -> list[str]:
     """Return the arrays that are observations, with images or vectors first and modalities last.
 
     A camera's pose is a label and not an observation, because it reveals the camera's factors.
     """
-    labels = {*GROUND_TRUTH, *(camera.pose for camera in find_cameras(arrays))}
-    last = _arrays_of_modalities(metadata) if metadata else []
+    labels = {*metadata.ground_truth, *(camera.pose for camera in find_cameras(arrays))}
+    last = _arrays_of_modalities(metadata)
 
     def rank(name: str) -> int:
         if name in last:

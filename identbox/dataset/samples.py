@@ -1,7 +1,7 @@
 """Ground truth without observations: `sample`, the adjacency matrix and the DataFrame of latents."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,10 +14,10 @@ from identbox.common.notebooks import notebook_html
 from identbox.config.inheritance import row_count
 from identbox.config.loader import Config, ConfigSource, load_config
 from identbox.config.overrides import Assignments, Overrides
-from identbox.dataset.metadata import Graph
+from identbox.dataset.metadata import Graph, Metadata
 from identbox.execution.resources import check_memory
 from identbox.scm.expression import PREVIOUS
-from identbox.scm.graphs import causal_graph, transition_graph
+from identbox.scm.graphs import causal_graph, possible_edges, transition_graph
 from identbox.scm.model import offset_matrix
 from identbox.scm.sampling import sample_rows, values_per_row
 
@@ -32,9 +32,30 @@ class Graphs:
     first: Graph
     transition: Graph | None
     burn_in: int | None
+    # The edges of `transition` that a dynamics only declares as possible.
+    possible: Graph | None = field(default=None, repr=False)
 
-    def adjacency(self, factors: Sequence[str], lagged: bool) -> NDArray[np.bool_]:
+    @classmethod
+    def from_metadata(cls, metadata: Metadata) -> "Graphs":
+        """Return the graphs that a dataset records."""
+        return cls(metadata.graph, metadata.transition_graph, metadata.burn_in, metadata.possible_edges)
+
+    def adjacency(self, factors: Sequence[str], lagged: bool, possible: bool = False) -> NDArray[np.bool_]:
         """Return the adjacency matrix over `factors`, as `Dataset.adjacency` describes it."""
+        matrix = self._all_edges(factors, lagged)
+        if self.possible and self.transition and not possible:
+            known = {
+                name: [parent for parent in parents if parent not in self.possible.get(name, ())]
+                for name, parents in self.transition.items()
+            }
+            if (matrix != replace(self, transition=known)._all_edges(factors, lagged)).any():
+                raise InputError(
+                    "a dynamics makes the steps of this dataset, so its true graph is not known.\n"
+                    "  adjacency(..., possible=True) gives the edges that may exist. Do not score against it."
+                )
+        return matrix
+
+    def _all_edges(self, factors: Sequence[str], lagged: bool) -> NDArray[np.bool_]:
         if not self.first:
             raise InputError("this dataset does not say what its causal graph is.")
         if lagged and self.transition is None:
@@ -95,6 +116,15 @@ class Sample:
         Each row's index into `environment_names`, or -1. None without `environments`.
     perturbation : numpy.ndarray or None
         The index of the offset in each row and view, or -1. None without `perturb`.
+    action_names : list of str
+        The names along the last axis of `actions`.
+    actions : numpy.ndarray or None
+        The actions that led to each step, as [rows, steps, actions]. None without `actions`.
+    reward, terminated : numpy.ndarray or None
+        The reward for reaching each step, and whether the sequence has ended there or before, as
+        [rows, steps]. None if the config lacks that key.
+    outputs : dict
+        The further arrays of a dynamics, such as `contacts`, as [rows, steps, ...]. Each is an attribute too.
     """
 
     values: NDArray[np.float64] = field(repr=False)
@@ -116,11 +146,23 @@ class Sample:
     _environment_targets: dict[str, list[str]] = field(default_factory=dict, repr=False)
     _split: str | None = field(default=None, repr=False)
     _config_text: str = field(default="", repr=False)
+    action_names: list[str] = field(default_factory=list)
+    actions: NDArray[np.float64] | None = field(default=None, repr=False)
+    reward: NDArray[np.float64] | None = field(default=None, repr=False)
+    terminated: NDArray[np.bool_] | None = field(default=None, repr=False)
+    outputs: dict[str, NDArray] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def adjacency(self, lagged: bool = False) -> NDArray[np.bool_]:
+    if not TYPE_CHECKING:  # it would hide misspelt attributes from a type checker
+
+        def __getattr__(self, name):
+            if name not in vars(self).get("outputs", ()):
+                raise AttributeError(f"'Sample' object has no attribute '{name}'")
+            return self.outputs[name]
+
+    def adjacency(self, lagged: bool = False, possible: bool = False) -> NDArray[np.bool_]:
         """Return the causal graph as an adjacency matrix over the factors.
 
         A path through hidden variables counts as an edge. Dependence that a split's `where` creates does not.
@@ -129,6 +171,8 @@ class Sample:
         ----------
         lagged : bool
             For a sequence, return the edges from the previous step instead of those within a step.
+        possible : bool
+            Also count the edges that a dynamics only declares as possible. The result is then an upper bound.
 
         Returns
         -------
@@ -138,9 +182,10 @@ class Sample:
         Raises
         ------
         InputError
-            If the graph is not known, or `lagged` is given for data that is not a sequence.
+            If the graph is not known, as with a dynamics unless `possible` is true, or if `lagged` is given
+            for data that is not a sequence.
         """
-        return self._graphs.adjacency(self.factors, lagged)
+        return self._graphs.adjacency(self.factors, lagged, possible)
 
     def to_frame(self) -> "pd.DataFrame":
         """Return the latents as a table.
@@ -178,7 +223,8 @@ def sample(
     seed : int, optional
         The seed, in place of the config's.
     do : dict or list of str, optional
-        Interventions on every row, such as `{"pos_x": 0.5}` or `["pos_x=0.5"]`.
+        Interventions on every row, such as `{"pos_x": 0.5}` or `["pos_x=0.5"]`. With a condition,
+        write `{"pos_x": {"value": 0.5, "when": "step == 10"}}`.
     overrides : dict or list of str, optional
         Changes to the config by dotted key, such as `{"scene.dim": 20}`. A value of None removes the key.
 
@@ -223,8 +269,13 @@ def sample_split(config: Config, split: str, count: int) -> Sample:
         hidden_names=list(model.hidden),
         environment_names=[environment.name for environment in model.environments],
         _graphs=Graphs(
-            causal_graph(model), transition_graph(model), model.timeline.burn_in if model.timeline else None
+            causal_graph(model),
+            transition_graph(model),
+            model.timeline.burn_in if model.timeline else None,
+            possible_edges(model),
         ),
+        action_names=list(model.timeline.actions) if model.timeline else [],
+        outputs={name: arrays.pop(name) for name in (model.engine.outputs if model.engine else ())},
         _split=split,
         _config_text=config.text,
         _offsets=np.concatenate(offsets) if offsets else None,

@@ -145,7 +145,7 @@ class StreamedDataset(Sliceable):
         if observed:
             inputs = observer_inputs(self._config, {**vars(truth), "latents": truth.values})
             return render_rows(self._config.scene, self._observer, inputs, self._settings)[name]
-        return truth.values if name == "latents" else getattr(truth, name)
+        return {**vars(truth), "latents": truth.values, **truth.outputs}[name]
 
 
 def stream(
@@ -188,7 +188,8 @@ def stream(
     hue_map : {"wheel", "published"}, optional
         How hue factors map to colours, in place of the config's setting.
     do : dict or list of str, optional
-        Interventions on every row, such as `{"pos_x": 0.5}` or `["pos_x=0.5"]`.
+        Interventions on every row, such as `{"pos_x": 0.5}` or `["pos_x=0.5"]`. With a condition,
+        write `{"pos_x": {"value": 0.5, "when": "step == 10"}}`.
     overrides : dict or list of str, optional
         Changes to the config by dotted key, such as `{"scene.dim": 20}`. A value of None removes the key.
     window : int, optional

@@ -158,7 +158,11 @@ class SampledSource(Source):
         inputs = truth.values[None, views, : self._input_count]
         task = self._observer(query.split).from_row(row).task(inputs, views)
         observed = self._renderers.render(self.config.scene, self.settings, task)
-        return {name: array[0, 0] for name, array in observed.items() if name in observed_names(observed)}
+        return {
+            name: array[0, 0]
+            for name, array in observed.items()
+            if name in observed_names(observed, self.metadata)
+        }
 
     def population(self, query: Query, check_cancelled: CancelCheck) -> Population:
         """Return the samples for the charts. Raise `ConfigError` if `generate` would refuse the query."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import FiniteFloat
 
 from identbox.common.errors import InputError, suggest
-from identbox.common.factors import GROUND_TRUTH, Factor, factors_from_fields
+from identbox.common.factors import Factor, factors_from_fields
 from identbox.dataset.hdf5.reader import DatasetFile
 from identbox.dataset.metadata import observed_names
 from identbox.reports.distributions import COLOURS
@@ -242,7 +242,7 @@ class StoredSource(Source):
         ).values
 
     def _read(self, split: str, start: int, stop: int) -> Truth:
-        names = (name for name in self._file.layout[split] if name in GROUND_TRUTH)
+        names = (name for name in self._file.layout[split] if name in self.metadata.ground_truth)
         return Truth.from_arrays({name: self._file.read(split, name, slice(start, stop)) for name in names})
 
     def _passes(self, query: Query, truth: Truth) -> NDArray[np.bool_]:

@@ -51,6 +51,10 @@ class DatasetRequest:
         ]
         if found.scene == wanted.scene and (version := found.scene_version or "1") != wanted.scene_version:
             differences.append(f"its scene's version is {version}, not {wanted.scene_version}")
+        if found.dynamics == wanted.dynamics and found.dynamics_version != wanted.dynamics_version:
+            differences.append(
+                f"its dynamics' version is {found.dynamics_version}, not {wanted.dynamics_version}"
+            )
         try:
             recipe = stored_recipe(found.config, self.config.scene) if found.config else self.config.recipe
         except IdentboxError:  # its scene may not be installed

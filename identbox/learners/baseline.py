@@ -157,7 +157,7 @@ def learn(
     """
     names = DatasetFile(file).metadata.split_names
     source = load(file, training_split(names, "--train-split", train_split))
-    if not observed_names(source.array_names):
+    if not observed_names(source.array_names, source.metadata):
         raise InputError(f"{file} holds no observations.\n  Generate it without --latents-only.")
     encoded = [load(file, held_out_split(names, "--split", split, source.split)) for split in splits]
     rows = (
@@ -286,7 +286,7 @@ def _check_options(
 def _encoded_array(name: str, encode: Callable[..., Any], data: Dataset) -> str:
     """Return the name of the observations that an encoder takes."""
     array = getattr(encode, "array", data.array_names[0])
-    if array not in observed_names(data.array_names):
+    if array not in observed_names(data.array_names, data.metadata):
         raise PluginError("learner", name, f"asks to encode '{array}'. {suggest(array, data.array_names)}")
     return array
 

@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from identbox.common.errors import InputError
-from identbox.common.factors import GROUND_TRUTH
 from identbox.config.loader import Config
 from identbox.dataset.base import Dataset
 from identbox.dataset.batches import Batch, RowNumbers
@@ -62,11 +61,13 @@ class Source:
         if not isinstance(data, StreamedDataset):
             if self.size == len(data):
                 return data.array(name)
-            if name in GROUND_TRUTH:
+            if name in data.metadata.ground_truth:
                 return data.array(name)[: self.size].copy()  # a view would keep the other rows
         first = data._batch(np.array(rows[:1]))[name]
         check_memory(self.size * first.nbytes, f"the {name} of {self.size:,} rows", "Read row by row.")
-        if isinstance(data, StreamedDataset) and name in GROUND_TRUTH:  # nothing needs rendering
+        if (
+            isinstance(data, StreamedDataset) and name in data.metadata.ground_truth
+        ):  # nothing needs rendering
             return sample_rows(data._config.model, data._split, rows.start, rows.stop)[name]
         step = max(_BYTES_PER_READ // data._row_bytes, 1)
         blocks = (np.arange(start, min(start + step, rows.stop)) for start in rows[::step])
@@ -99,7 +100,7 @@ class Source:
         stream = StreamedDataset(config, settings, stored.split, _MAX_ROWS, None)
         stream._is_watched = False
         old, new = (data._rows(np.zeros(1, np.int64)) for data in (stored, stream))
-        for name in ("latents", *observed_names(old)):
+        for name in ("latents", *observed_names(old, metadata)):
             if name not in new or not observations_match(name, old[name], new[name]):
                 raise _no_stream_error(
                     f"the file's config no longer gives its {name}", "Generate the file again."

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from identbox.common.errors import InputError, suggest
-from identbox.common.factors import GROUND_TRUTH
 from identbox.common.paths import is_dataset, user_path
 from identbox.config.loader import Config, load_config, load_scene
 from identbox.config.overrides import Overrides
@@ -98,7 +97,7 @@ class Subject:
     def _stored_arrays(self, split: str) -> list[str]:
         """Return the names of the observed arrays in the file, with colour images first."""
         layout = self.file.layout[split] if self.file else {}
-        return sorted(observed_names(layout), key=lambda name: len(layout[name][0]) != 5)
+        return sorted(observed_names(layout, self.metadata), key=lambda name: len(layout[name][0]) != 5)
 
     def rows(self, split: str, count: int, views: int) -> RowsByArray:
         """Return the first rows in their first views. They are rendered unless the file has observations."""
@@ -177,7 +176,9 @@ def random_indices(size: int, count: int) -> NDArray[np.int64]:
 def random_rows(file: DatasetFile, split: str, count: int) -> dict[str, NDArray]:
     """Return the ground truth of up to `count` random rows."""
     rows = random_indices(file.sizes[split], count)
-    return file.take(split, rows, {name: None for name in file.layout[split] if name in GROUND_TRUTH})
+    return file.take(
+        split, rows, {name: None for name in file.layout[split] if name in file.metadata.ground_truth}
+    )
 
 
 def open_subject(source: str, overrides: Overrides, renderer: str) -> Subject:

@@ -18,9 +18,11 @@ from identbox.common.errors import Place, Problem
 from identbox.scm.expression import (
     Apply,
     Call,
+    Conditional,
     Dot,
     EnvironmentIndex,
     Expression,
+    Moved,
     Number,
     Select,
     Shared,
@@ -28,7 +30,7 @@ from identbox.scm.expression import (
     Variable,
     noise_owner,
 )
-from identbox.scm.noise import uniforms, uniforms_at
+from identbox.scm.noise import Key, uniforms, uniforms_at
 from identbox.scm.operations import OPERATORS, Column, Mask
 from identbox.scm.python_functions import call_function
 
@@ -96,8 +98,12 @@ class Scope(NamedTuple):
 
     section: str
     owner: str | None = None  # a view or an environment
-    step: int = 0
     offset: int | None = None
+
+    @property
+    def of_condition(self) -> "Scope":
+        """The scope of the `when` that belongs to an intervention of this scope."""
+        return self._replace(section=f"when {self.section}")
 
     @property
     def depends_on_environment(self) -> bool:
@@ -107,7 +113,7 @@ class Scope(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    """A batch of rows of a split, in ascending order, with their source of noise."""
+    """A batch of rows of a split, with their source of noise."""
 
     seed: int
     split: str
@@ -120,6 +126,10 @@ class Rows:
     cache: dict[Any, Any] = field(default_factory=dict)
     # For a split with `where`: which attempt of each row is drawn. Attempt 0 has the row's usual noise.
     attempt: NDArray[np.int64] | None = None
+    # In a sequence: the step of all rows or of each, counted from the start of the burn-in.
+    step: int | NDArray[np.int64] = 0
+    # Whether `index` is known to ascend strictly.
+    ascends: bool = True
 
     @classmethod
     def create(cls, seed: int, stream: str, index: NDArray[np.int64]) -> "Rows":
@@ -129,11 +139,16 @@ class Rows:
     def __len__(self) -> int:
         return len(self.index)
 
-    def where(self, mask: Mask) -> "Rows":
-        """Return the rows that `mask` selects."""
-        attempt = None if self.attempt is None else self.attempt[mask]
+    def where(self, at: Mask | NDArray[np.intp]) -> "Rows":
+        """Return the rows that a mask or an array of positions selects."""
         return replace(
-            self, index=self.index[mask], environment=self.environment[mask], cache={}, attempt=attempt
+            self,
+            index=self.index[at],
+            environment=self.environment[at],
+            cache={},
+            attempt=None if self.attempt is None else self.attempt[at],
+            step=self.step if isinstance(self.step, int) else self.step[at],
+            ascends=self.ascends and (at.dtype == bool or bool((np.diff(at) > 0).all())),
         )
 
     def in_view(self, view: str) -> "Rows":
@@ -148,8 +163,9 @@ class Rows:
                 noise[mask] = rows._scattered_noise(scope, variable, ordinal)
             return noise
         first = int(self.index[0])
-        if self.index[-1] - first + 1 == len(self) and not scope.depends_on_environment:
-            return uniforms((self.seed, self.split, *scope, variable, ordinal), first, len(self))
+        is_run = self.ascends and self.index[-1] - first + 1 == len(self)
+        if is_run and isinstance(self.step, int) and not scope.depends_on_environment:
+            return uniforms(self._key(scope, self.step, -1, variable, ordinal), first, len(self))
         return self._scattered_noise(scope, variable, ordinal)
 
     @cached_property
@@ -164,10 +180,25 @@ class Rows:
         return [(mask, moved.where(mask)) for mask in (~later, later) if mask.any()]
 
     def _scattered_noise(self, scope: Scope, variable: str | None, ordinal: int) -> Column:
+        if isinstance(self.step, int) and not scope.depends_on_environment:
+            key = self._key(scope, self.step, -1, variable, ordinal)
+            return uniforms_at([key], np.zeros(len(self), np.intp), self.index)
+        # Each pair of a step and an environment has a stream of its own.
+        count = len(self.environment_names) if scope.depends_on_environment else 1
+        pairs = self.step * count + (self.environment if scope.depends_on_environment else 0)
+        present, chosen = np.unique(pairs, return_inverse=True)
+        keys = [self._key(scope, *divmod(pair, count), variable, ordinal) for pair in present.tolist()]
+        return uniforms_at(keys, chosen, self.index)
+
+    def _key(self, scope: Scope, step: int, environment: int, variable: str | None, ordinal: int) -> Key:
+        section, owner, offset = scope
         if scope.depends_on_environment:
-            return self._noise_by_environment(scope, variable, ordinal)
-        key = (self.seed, self.split, *scope, variable, ordinal)
-        return uniforms_at([key], np.zeros(len(self), np.intp), self.index)
+            name = self.environment_names[environment]
+            section, owner = (
+                section.replace(OWN_ENVIRONMENT, name),
+                name if owner == OWN_ENVIRONMENT else owner,
+            )
+        return (self.seed, self.split, section, owner, step, offset, variable, ordinal)
 
     def balanced_noise(self, scope: Scope, variable: str, ordinal: int, classes: int) -> Column:
         """Return noise that picks each class once in every run of `classes` rows.
@@ -177,16 +208,6 @@ class Rows:
         runs, places = np.divmod(self.index, classes)
         start = replace(self, index=runs)._scattered_noise(scope, variable, ordinal)
         return ((np.floor(start * classes) + places) % classes + 0.5) / classes
-
-    def _noise_by_environment(self, scope: Scope, variable: str | None, ordinal: int) -> Column:
-        section, owner, *rest = scope
-        present = np.bincount(self.environment).nonzero()[0]
-        scopes = (
-            (section.replace(OWN_ENVIRONMENT, name), name if owner == OWN_ENVIRONMENT else owner)
-            for name in map(self.environment_names.__getitem__, present.tolist())
-        )
-        keys = [(self.seed, self.split, *own, *rest, variable, ordinal) for own in scopes]
-        return uniforms_at(keys, present.searchsorted(self.environment), self.index)
 
     def report(
         self, writers: Sequence[Expression], about: tuple[str, str, str], failed: Mask, values: list[Column]
@@ -202,7 +223,7 @@ class Rows:
                 if blamed.any():
                     first = int(blamed.argmax())
                     shown = ", ".join(f"{column[first]:.6g}" for column in values[:6])
-                    example = f"row {self.index[first]} with {shown}"
+                    example = f"row {self.index[first]}" + (f" with {shown}" if shown else "")
                     self.faults.add(Fault(place, *about), self.view, int(blamed.sum()), example)
                     failed = failed & ~blamed
 
@@ -262,11 +283,23 @@ class _Evaluation:
                 return self._dot(term)
             case Call():
                 return self._call(term)
+            case Conditional():
+                return self._conditional(term)
+            case Moved():
+                return self.value(term.result)
         assert isinstance(term, EnvironmentIndex)
         return self._rows.environment.astype(float)
 
     def _restrict(self, column: Column) -> Column:
         return column if self._at is None else column[self._at]
+
+    def _conditional(self, term: Conditional) -> Column:
+        context = self._context._replace(scope=self._context.scope.of_condition)
+        when = _Evaluation(context, self._owner, self._rows, self._at).value(term.when)
+        result = np.where(np.isnan(when), np.nan, self.value(term.old))
+        if (acts := np.abs(when) > 0).any():
+            result[acts] = self.where(acts).value(term.value)
+        return result
 
     def _shared(self, term: Shared) -> Column:
         context, owner = self._context, noise_owner(term.address, self._context.variable)

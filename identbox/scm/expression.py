@@ -17,6 +17,10 @@ from identbox.scm.distributions import DRAWS, JOINT_STEPS
 from identbox.scm.operations import FUNCTIONS, OPERATORS, Column, Operation
 
 PREVIOUS = "prev."
+# What the dynamics gives a variable is read under this prefix.
+MOVED = "moved."
+# What `step` reads in a sequence. It is not a node of the graph.
+STEP = "sequence.step"
 _RESERVED = ("pi", "prev")
 _OPERATIONS = {**OPERATORS, **FUNCTIONS, **DRAWS, **JOINT_STEPS}
 _NAME_RANGE = re.compile(r"(\w*?)(\d{1,9}) ?\.\. ?\1(\d{1,9})")
@@ -88,6 +92,33 @@ class Select(Term):
         """The options as an array if all are constants, or else None."""
         numbers = [option.value for option in self.options if isinstance(option, Number)]
         return np.array(numbers, float) if len(numbers) == len(self.options) else None
+
+
+@dataclass(frozen=True)
+class Conditional(Term):
+    """The root of an intervention with `when`. Where that is 0, the variable keeps its old value."""
+
+    when: Term
+    value: Term
+    old: Variable
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return (self.when, self.value, self.old)
+
+
+@dataclass(frozen=True)
+class Moved(Term):
+    """The value that the joint step of a dynamics gives one variable."""
+
+    result: Variable
+    # All that the joint step reads, and what it declares for this variable.
+    inputs: tuple[Variable, ...]
+    parents: tuple[Variable, ...]
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return (self.result, *self.inputs)
 
 
 @dataclass(frozen=True)
@@ -291,6 +322,8 @@ def _find_causes(root: Term, environment: int | None) -> frozenset[str]:
     def live_parts(term: Term) -> tuple[Term, ...]:
         if isinstance(term, Select) and (index := value(term.index)) is not None:
             return (term.options[int(index)],) if index in range(len(term.options)) else term.parts
+        if isinstance(term, Moved):
+            return term.parents
         if isinstance(term, Dot):
             pairs = zip(term.left, term.right, strict=True)
             return tuple(part for pair in pairs if 0 not in map(value, pair) for part in pair)
@@ -302,4 +335,4 @@ def _find_causes(root: Term, environment: int | None) -> frozenset[str]:
         is_cached = isinstance(term, Shared) and (environment is None or not term.contents.reads_environment)
         return term.causes if isinstance(term, Shared) and is_cached else live_parts(term)
 
-    return frozenset(term.name for term in _walk(root, children) if isinstance(term, Variable))
+    return frozenset(term.name for term in _walk(root, children) if isinstance(term, Variable)) - {STEP}

@@ -1,6 +1,6 @@
 """The causal graphs of a model, and the checks that need no sampling: cycles and likely mistakes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from graphlib import CycleError
 
 from identbox.common.errors import Place, Problem
@@ -38,6 +38,14 @@ def transition_graph(model: Model) -> Graph | None:
     return _parents(_mechanisms_at(model, None, 1), None, 1) if model.knows_graph else {}
 
 
+def possible_edges(model: Model) -> Graph | None:
+    """Return the parents that a dynamics declares, or None without one.
+
+    They may act in some rows and steps and not in others, or never, so they are not known edges.
+    """
+    return {name: sorted(parents) for name, parents in model.engine.parents.items()} if model.engine else None
+
+
 def environment_graphs(model: Model, step: int = 0) -> dict[str, Graph]:
     """Return each environment's graph at step 0 or 1.
 
@@ -56,26 +64,31 @@ def environment_graphs(model: Model, step: int = 0) -> dict[str, Graph]:
         if any(expression.joint for do in (model.do, environment.do) for expression in do.values()):
             graphs[environment.name] = _parents(_mechanisms_at(model, index, step), index, step)
             continue
-        own = {name: plain[name] for name in (*switched, *environment.do)}
-        for name, expression in environment.do.items():
+        do = {name: expression for name, expression in environment.do.items() if name in plain}
+        own = {name: plain[name] for name in (*switched, *do)}
+        for name, expression in do.items():
             below = len(own[name]) - (name in model.do)  # the top-level `do` stays on top
             layer = Layer(expression, Scope("environment"), is_intervention=True)
             own[name] = (*own[name][:below], layer, *own[name][below:])
-        graphs[environment.name] = usual | _parents(own, index, step)
+        graphs[environment.name] = usual | _parents(own, index, step, plain)
     return graphs
 
 
 def _mechanisms_at(model: Model, environment: int | None, step: int) -> Mechanisms:
     group = group_environments(model, [] if environment is None else [environment])
     if step and model.timeline:
-        return step_mechanisms(model, model.timeline, group, step)
+        return step_mechanisms(model, model.timeline, group)
     return base_mechanisms(model, group)
 
 
-def _parents(mechanisms: Mechanisms, environment: int | None, step: int) -> Graph:
+def _parents(
+    mechanisms: Mechanisms, environment: int | None, step: int, nodes: Collection[str] = ()
+) -> Graph:
+    """Return the graph of some mechanisms. At step 0, it has only `nodes`, which default to theirs."""
+    nodes = nodes or mechanisms
     graph = parent_graph(mechanisms, lambda expression: expression.causes(environment))
     return {
-        name: sorted({p.replace(KEPT, PREVIOUS) for p in parents if step or not p.startswith(PREVIOUS)})
+        name: sorted({p.replace(KEPT, PREVIOUS) for p in parents if step or p in nodes})
         for name, parents in graph.items()
     }
 
@@ -141,7 +154,7 @@ def _all_mechanisms(model: Model, group: Group) -> Iterator[tuple[str, Mechanism
     base = base_mechanisms(model, group)
     yield f" in environment '{model.environments[group.indices[0]].name}'" if group.indices else "", base
     if model.timeline:
-        yield _IN_A_STEP, step_mechanisms(model, model.timeline, group, step=1)
+        yield _IN_A_STEP, step_mechanisms(model, model.timeline, group)
     for view in model.views:
         if view.do or view.intervene:
             yield f" in view '{view.name}'", view_mechanisms(base, view)

@@ -8,8 +8,8 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from identbox.scm.environments import Group
-from identbox.scm.evaluator import OWN_ENVIRONMENT, Rows, Scope, Values, evaluate
-from identbox.scm.expression import Expression, Variable
+from identbox.scm.evaluator import OWN_ENVIRONMENT, Rows, SamplingFailures, Scope, Values, evaluate
+from identbox.scm.expression import MOVED, Conditional, Expression, Moved, Variable
 from identbox.scm.model import Equations, Intervene, Model, Timeline, View
 from identbox.scm.operations import Column, Mask
 
@@ -38,6 +38,11 @@ class Layer:
         """Whether the layer comes from `do`, rather than from an equation or from `intervene`."""
         return self.is_intervention and not self.on_picked
 
+    @property
+    def is_conditional(self) -> bool:
+        """Whether the layer is a `do` with `when`."""
+        return isinstance(self.expression.root, Conditional)
+
 
 Mechanisms = dict[str, tuple[Layer, ...]]
 Graph = dict[str, list[str]]
@@ -51,16 +56,21 @@ def base_mechanisms(model: Model, group: Group) -> Mechanisms:
     return with_row_interventions(plain, model, group)
 
 
-def with_row_interventions(mechanisms: Mechanisms, model: Model, group: Group, step: int = 0) -> Mechanisms:
-    """Add the interventions that hold for a whole row: those of its environment, then the top-level `do`."""
+def with_row_interventions(mechanisms: Mechanisms, model: Model, group: Group) -> Mechanisms:
+    """Add the interventions that hold for a whole row: those of its environment, then the top-level `do`.
+
+    Those on actions are left out where `mechanisms` has none, as at the first step.
+    """
     changed, before = dict(mechanisms), _vector_lookup(mechanisms)
     for name, expression, owner, members in group.changes:
-        scope = Scope("environment", owner or OWN_ENVIRONMENT, step)
+        if name not in mechanisms:
+            continue
+        scope = Scope("environment", owner or OWN_ENVIRONMENT)
         layer = Layer(
             expression, scope, is_intervention=True, members=members, before=before(expression.joint)
         )
         changed[name] += (layer,)
-    return _with_do(changed, model.do, Scope("do", None, step))
+    return _with_do(changed, model.do, Scope("do"))
 
 
 def _vector_lookup(mechanisms: Mechanisms) -> Callable[[frozenset[str]], Mechanisms | None]:
@@ -115,6 +125,7 @@ def _with_do(mechanisms: Mechanisms, do: Equations, scope: Scope) -> Mechanisms:
     added = {
         name: (*mechanisms[name], Layer(value, scope, is_intervention=True, before=before(value.joint)))
         for name, value in do.items()
+        if name in mechanisms
     }
     return {**mechanisms, **added}
 
@@ -194,6 +205,8 @@ def run_mechanism(
     `picked` marks the rows where `intervene` picked each variable. With `below_do`, the `do` layers are
     skipped. A layer runs only on the rows that use its result, so a replaced equation cannot fail.
     """
+    if len(layers) == 1 and not layers[0].is_intervention:
+        return evaluate(layers[0].expression, values, rows, layers[0].scope, name)
     needed, plan = np.ones(len(rows), bool), []
     for layer in reversed(layers):
         active = needed & picked[name] if layer.on_picked else needed
@@ -215,6 +228,36 @@ def run_mechanism(
     return result
 
 
+def where_intervened(
+    name: str,
+    layers: tuple[Layer, ...],
+    values: Values,
+    rows: Rows,
+    picked: Mapping[str, Mask],
+    among: Callable[[Layer], bool] | None = None,
+) -> Mask:
+    """Return the rows on which an intervention acts on the variable `name`, after its mechanism has run.
+
+    With `among`, only the `do` layers that it accepts count.
+    """
+    acted = picked[name] if name in picked and not among else np.zeros(len(rows), bool)
+    layers = live_layers(name, layers)
+    for position, layer in enumerate(layers):
+        if not layer.is_do or (among and not among(layer)):
+            continue
+        acts = np.ones(len(rows), bool) if layer.members is None else layer.members[rows.environment]
+        if isinstance(root := layer.expression.root, Conditional) and acts.any():
+            quiet = replace(rows, faults=SamplingFailures())  # the mechanism has reported any fault
+            when, old = replace(layer.expression, root=root.when), {}
+            if layer.before:
+                old = dict(_values_before(layer.before, values, quiet, picked))
+            elif name in when.variables:
+                old = {name: run_mechanism(name, layers[:position], values, quiet, picked)}
+            acts = acts & (evaluate(when, {**values, **old}, quiet, layer.scope.of_condition, name) != 0)
+        acted = acted | acts
+    return acted
+
+
 def _values_before(vector: Mechanisms, values: Values, rows: Rows, picked: Mapping[str, Mask]) -> Values:
     """Return what a vector's old mechanisms give. It is computed once for all of its entries."""
     graph = parent_graph(vector)
@@ -233,19 +276,22 @@ def _values_before(vector: Mechanisms, values: Values, rows: Rows, picked: Mappi
 KEPT = "kept."
 
 
-def step_mechanisms(model: Model, timeline: Timeline, group: Group, step: int) -> Mechanisms:
-    """Return the mechanisms of step 1 or later.
+def step_mechanisms(model: Model, timeline: Timeline, group: Group) -> Mechanisms:
+    """Return the mechanisms of every step after the first, including those of the actions.
 
     `do` lies on top of `intervene`, because it holds at every step.
     """
-    scope = Scope("transition", step=step)
+    scope = Scope("transition")
     equations = {**model.equations, **timeline.transition}
     drawn: Mechanisms = {name: (Layer(equation, scope),) for name, equation in equations.items()}
-    moving: Mechanisms = {
-        name: layers
-        if name in timeline.transition
-        else (Layer(Expression(KEPT + name, Variable(KEPT + name), equations[name].place), scope),)
-        for name, layers in drawn.items()
-    }
-    intervened = with_intervene(moving, timeline.intervene, Scope("intervene", step=step), drawn)
-    return with_row_interventions(intervened, model, group, step)
+    drawn |= {name: (Layer(action.policy, Scope("policy")),) for name, action in timeline.actions.items()}
+    usual = dict(drawn)
+    for name in equations.keys() - timeline.moving:
+        usual[name] = (Layer(Expression(KEPT + name, Variable(KEPT + name), equations[name].place), scope),)
+    if engine := timeline.engine:
+        inputs = tuple(Variable(read) for name, read in engine.inputs.items() if name in drawn)
+        for name, parents in engine.parents.items():
+            root = Moved(Variable(MOVED + name), inputs, tuple(map(Variable, parents)))
+            usual[name] = (Layer(Expression(engine.name, root, engine.place), scope),)
+    intervened = with_intervene(usual, timeline.intervene, Scope("intervene"), drawn)
+    return with_row_interventions(intervened, model, group)

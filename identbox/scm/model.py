@@ -1,5 +1,6 @@
 """A causal model as immutable data. Interventions are data too, and never change the model itself."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from identbox.common.factors import Factor
+from identbox.scm.engine import Engine, Layout
 from identbox.scm.evaluator import Rows, Scope, Values, evaluate
-from identbox.scm.expression import Expression, Variable
-from identbox.scm.operations import Column
+from identbox.scm.expression import STEP, Conditional, Expression, Variable
+from identbox.scm.operations import Column, Mask
 
 Equations = Mapping[str, Expression]
 # A function that returns the ground-truth arrays of some rows, which are given in ascending order.
@@ -98,6 +100,27 @@ class View:
 
 
 @dataclass(frozen=True)
+class Action:
+    """The values that an agent may choose at each step, and the policy that chooses in a dataset."""
+
+    policy: Expression
+    low: float
+    high: float
+    # For a choice among 0, 1, ...: their number. None for a real number.
+    choices: int | None = None
+
+    @property
+    def requirement(self) -> str:
+        """The accepted values in words."""
+        return f"a {'whole ' if self.choices else ''}number from {self.low:g} to {self.high:g}"
+
+    def rejects(self, values: Column) -> Mask:
+        """Return a mask of the values that the action cannot take."""
+        wrong = ~((values >= self.low) & (values <= self.high))
+        return wrong | (values != np.floor(values)) if self.choices else wrong
+
+
+@dataclass(frozen=True)
 class Timeline:
     """The steps of a sequence, and the transition from one to the next."""
 
@@ -105,6 +128,15 @@ class Timeline:
     transition: Equations
     intervene: Intervene | None = None
     burn_in: int = 0
+    actions: Mapping[str, Action] = field(default_factory=dict)
+    reward: Expression | None = None
+    terminated: Expression | None = None
+    engine: Engine | None = None
+
+    @cached_property
+    def moving(self) -> frozenset[str]:
+        """The variables that the transition or the dynamics advances. The others keep their values."""
+        return frozenset((*self.transition, *(self.engine.parents if self.engine else ())))
 
 
 @dataclass(frozen=True)
@@ -166,6 +198,45 @@ class Model:
         if self.timeline:
             return tuple(f"t{step}" for step in range(self.timeline.steps))
         return tuple(name for view in self.views for name in view.stored_names)
+
+    @property
+    def engine(self) -> Engine | None:
+        """The sequence's dynamics, if it has one."""
+        return self.timeline.engine if self.timeline else None
+
+    @cached_property
+    def variable_arrays(self) -> list[tuple[str, str | None, tuple[str, ...]]]:
+        """The name of each array of variables, that of its targets if they are stored, and its columns."""
+        hidden = ("hidden", "hidden_targets" if self.intervenes_on_hidden else None, self.hidden)
+        return [("latents", "targets", tuple(self.factors)), *([hidden] if self.hidden else [])]
+
+    @cached_property
+    def step_arrays(self) -> dict[str, Layout]:
+        """The shape and type, for one step, of the arrays that say what led to that step."""
+        if not (timeline := self.timeline):
+            return {}
+        layouts: dict[str, Layout] = {}
+        if timeline.actions:
+            layouts["actions"] = ((len(timeline.actions),), "float64")
+        if timeline.reward:
+            layouts["reward"] = ((), "float64")
+        if timeline.terminated:
+            layouts["terminated"] = ((), "bool")
+        return layouts | dict(timeline.engine.outputs if timeline.engine else {})
+
+    @cached_property
+    def values_per_view(self) -> int:
+        """The number of ground-truth values in one view or step of a row."""
+        return len(self.equations) + sum(math.prod(shape) for shape, _ in self.step_arrays.values())
+
+    @cached_property
+    def has_changing_mechanisms(self) -> bool:
+        """Whether an intervention has a `when`, or a mechanism reads `step`."""
+        sections = [self.equations, *(owner.do for owner in (self, *self.views, *self.environments))]  # type: ignore[attr-defined]
+        if timeline := self.timeline:
+            sections += [timeline.transition, timeline.intervene.values if timeline.intervene else {}]
+        expressions = (each for section in sections for each in section.values())
+        return any(isinstance(each.root, Conditional) or STEP in each.variables for each in expressions)
 
     @cached_property
     def groups(self) -> dict[tuple[int, ...], list[Any]]:

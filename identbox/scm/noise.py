@@ -46,10 +46,10 @@ def uniforms_at(
 ) -> NDArray[np.float64]:
     """Return, for each n, the number at position `index[n]` in the stream of `keys[chosen[n]]`.
 
-    `index` must ascend. Three methods give the same bits, and the cheapest one is used.
+    Three methods give the same bits, and the cheapest one is used.
     """
-    words, first = _key_words(keys), int(index[0])
-    span = int(index[-1]) - first + 1
+    words, first = _key_words(keys), int(index.min())
+    span = int(index.max()) - first + 1
     by_jumps, by_philox = _COST_OF_A_JUMP * len(index), _COST_OF_A_CALL + _COST_OF_A_NUMBER * len(index)
     if len(keys) * (_COST_OF_A_JUMP + span) <= min(by_jumps, by_philox):
         return as_uniform(_runs(words.tolist(), [first] * len(keys), span)[chosen, index - first])

@@ -25,7 +25,15 @@ from identbox.scm.arrays import (
 )
 from identbox.scm.constant_draws import OnceDrawer, as_text
 from identbox.scm.distributions import DRAWS
-from identbox.scm.expression import PREVIOUS, EnvironmentIndex, Expression, Number, Variable, expand_range
+from identbox.scm.expression import (
+    PREVIOUS,
+    STEP,
+    EnvironmentIndex,
+    Expression,
+    Number,
+    Variable,
+    expand_range,
+)
 from identbox.scm.joint_draws import JOINT_DRAWS, joint_draw
 from identbox.scm.operations import FUNCTIONS, Operation
 
@@ -70,6 +78,7 @@ class ParseContext:
     parameters: dict[str, Value] = field(default_factory=dict)
     declared_parameters: Collection[str] = ()  # also those that have no value yet
     has_environments: bool = False
+    has_steps: bool = False
     seed: int = 0  # for the draws that are made once
     terms: int = 0
 
@@ -259,7 +268,10 @@ class Translator:
         context = self._context
         if name == "pi" or name in context.parameters:
             return context.parameters.get(name, Number(math.pi))
-        if self._drawer and (name == "environment" or name.removeprefix(PREVIOUS) in context.variables):
+        is_step = name == "step" and context.has_steps and name not in context.variables
+        if self._drawer and (
+            is_step or name == "environment" or name.removeprefix(PREVIOUS) in context.variables
+        ):
             raise config_error(self._place, f"'{name}' differs by row, so what is drawn once cannot read it.")
         if self._drawer:
             raise config_error(
@@ -267,7 +279,7 @@ class Translator:
             )
         if name == "environment" and context.has_environments and name not in context.variables:
             return EnvironmentIndex()
-        return Variable(name)
+        return Variable(STEP if is_step else name)
 
     def _truth(self, node: ast.expr) -> Value:
         return self._algebra.apply("!=", self._term(node), Number(0))

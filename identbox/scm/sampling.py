@@ -1,6 +1,6 @@
 """Samples any rows of a split into the ground-truth arrays of a dataset."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,8 @@ from identbox.scm.graphs import sampling_groups
 from identbox.scm.model import Model, Split, View
 from identbox.scm.operations import Mask
 from identbox.scm.selection import select_rows
-from identbox.scm.views import SampledView, block_length, sample_group
+from identbox.scm.steps import sample_group
+from identbox.scm.views import SampledView, block_length
 
 Arrays = dict[str, NDArray]
 # Row numbers in strictly ascending order.
@@ -26,14 +27,14 @@ _ROWS_TO_PROBE_FUNCTIONS = 32
 def empty_arrays(model: Model, count: int) -> Arrays:
     """Return the model's ground-truth arrays for `count` rows, before any values are filled in."""
     by_view = (count, len(model.view_names))
-    arrays: Arrays = {
-        "latents": np.zeros((*by_view, len(model.factors))),
-        "targets": np.zeros((*by_view, len(model.factors)), bool),
+    arrays: Arrays = {}
+    for values, targets, names in model.variable_arrays:
+        arrays[values] = np.zeros((*by_view, len(names)))
+        if targets:
+            arrays[targets] = np.zeros((*by_view, len(names)), bool)
+    arrays |= {
+        name: np.zeros((*by_view, *shape), dtype) for name, (shape, dtype) in model.step_arrays.items()
     }
-    if model.hidden:
-        arrays["hidden"] = np.zeros((*by_view, len(model.hidden)))
-    if model.intervenes_on_hidden:
-        arrays["hidden_targets"] = np.zeros((*by_view, len(model.hidden)), bool)
     if model.environments:
         arrays["environment"] = np.full(count, -1, np.int64)
     if model.perturbs:
@@ -43,7 +44,7 @@ def empty_arrays(model: Model, count: int) -> Arrays:
 
 def values_per_row(model: Model) -> int:
     """Return the number of values in one row, over all views and variables."""
-    return len(model.view_names) * len(model.equations)
+    return len(model.view_names) * model.values_per_view
 
 
 def sample_rows(model: Model, split: Split, start: int, stop: int) -> Arrays:
@@ -155,17 +156,17 @@ def _check_feeds(model: Model, block: Arrays, rows: Rows) -> None:
 
 def sample_block(model: Model, split: Split, rows: Rows) -> Arrays:
     """Sample one block of rows. Failures are recorded in `rows.faults`, and not raised."""
-    return _sample_selected(model, split, _select(model, split, rows))
+    return _sample_selected(model, split, choose_rows(model, split, rows))
 
 
 def sample_before_views(model: Model, split: Split, count: int) -> Arrays:
     """Sample a split's first rows as one view that changes nothing. A sequence keeps its steps."""
     plain = model if model.timeline else replace(model, views=(View(model.views[0].name),))
     rows = Rows.create(model.seed, split.name, np.arange(count))
-    return _sample_selected(plain, split, _select(model, split, rows))
+    return _sample_selected(plain, split, choose_rows(model, split, rows))
 
 
-def _select(model: Model, split: Split, rows: Rows) -> Rows:
+def choose_rows(model: Model, split: Split, rows: Rows) -> Rows:
     """Return `rows` with the environment of each, and its attempt that meets the split's condition."""
     if split.environments:
         names = [environment.name for environment in model.environments]
@@ -208,9 +209,7 @@ def _sample_group(arrays: Arrays, at: Mask | slice, model: Model, group: Group, 
         # Most columns are the same objects as in the previous view, so they are already checked and written.
         fresh = {n for n, c in sampled.values.items() if previous is None or c is not previous.values[n]}
         previous = sampled
-        wrong = set(
-            _report_out_of_bounds(model, sampled, fresh | wrong, rows.in_view(model.view_names[view]))
-        )
+        wrong = report_out_of_range(model, sampled, fresh | wrong, rows.in_view(model.view_names[view]))
         for names, values, targets in (
             (factors, "latents", "targets"),
             (hidden, "hidden", "hidden_targets"),
@@ -221,12 +220,15 @@ def _sample_group(arrays: Arrays, at: Mask | slice, model: Model, group: Group, 
                 arrays[values][at, view, names[name]] = sampled.values[name]
             for name in filter(names.__contains__, sampled.targets):
                 arrays[targets][at, view, names[name]] = sampled.targets[name]
+        for name, record in sampled.records.items():
+            arrays[name][at, view] = record
         if "perturbation" in arrays:
             arrays["perturbation"][at, view] = sampled.offset_index
 
 
-def _report_out_of_bounds(model: Model, sampled: SampledView, names: set[str], rows: Rows) -> Iterator[str]:
-    """Report each of the named factors that leaves its range, and yield its name."""
+def report_out_of_range(model: Model, sampled: SampledView, names: Collection[str], rows: Rows) -> set[str]:
+    """Report each of the named factors that leaves its range, and return their names."""
+    wrong = set()
     for name in sorted(filter(model.factors.__contains__, names)):
         factor, column = model.factors[name], sampled.values[name]
         outside = (column < factor.low) | (column > factor.high) | np.isinf(column)
@@ -234,8 +236,9 @@ def _report_out_of_bounds(model: Model, sampled: SampledView, names: set[str], r
             outside |= column > np.floor(column)
         if outside.any():
             cause, fix = _explain_range(factor, name in sampled.perturbed)
-            rows.report(sampled.writers[name], (name, cause, fix), outside, [column])
-            yield name
+            rows.report(sampled.writers(name), (name, cause, fix), outside, [column])
+            wrong.add(name)
+    return wrong
 
 
 def _explain_range(factor: Factor, perturbed: bool) -> tuple[str, str]:

@@ -15,7 +15,8 @@ from identbox.scm.evaluator import MAX_ATTEMPTS, MAX_SELECTED_ROW, Rows, Samplin
 from identbox.scm.graphs import find_cycles, sampling_groups
 from identbox.scm.model import Model, Split
 from identbox.scm.operations import Mask
-from identbox.scm.views import block_length, sample_group
+from identbox.scm.steps import sample_group
+from identbox.scm.views import block_length
 
 # A condition must hold in about one attempt of this many. `MAX_ATTEMPTS` then all fail in one row of 10^14.
 _MAX_MEAN_ATTEMPTS = 1000

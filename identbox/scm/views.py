@@ -1,4 +1,4 @@
-"""Samples the views, or the steps of a sequence, for rows of one group of environments."""
+"""Samples the views for rows of one group of environments."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,19 +9,18 @@ from numpy.typing import NDArray
 from identbox.scm.distributions import pick_index
 from identbox.scm.environments import Group
 from identbox.scm.evaluator import Rows, Scope, Values, evaluate
-from identbox.scm.expression import PREVIOUS, Expression
+from identbox.scm.expression import Expression
 from identbox.scm.mechanisms import (
-    KEPT,
     Mechanisms,
     base_mechanisms,
     causal_order,
     parent_graph,
     run_mechanism,
-    step_mechanisms,
     view_mechanisms,
+    where_intervened,
     with_descendants,
 )
-from identbox.scm.model import Intervene, Model, Perturb, Timeline, View
+from identbox.scm.model import Intervene, Model, Perturb, View
 from identbox.scm.operations import Column, Mask
 
 _VALUES_PER_BLOCK = 2_000_000
@@ -34,11 +33,20 @@ class SampledView:
 
     values: dict[str, Column]
     targets: dict[str, Mask]
-    # For error messages: the expressions that wrote each variable, in order, and the variables that an offset
-    # moved.
-    writers: dict[str, list[Expression]]
+    # For error messages: the mechanisms, the expressions that overwrote their results, and the variables that
+    # an offset moved.
+    mechanisms: Mechanisms
+    overwritten: dict[str, Expression] = field(default_factory=dict)
     perturbed: frozenset[str] = field(default_factory=frozenset)
     offset_index: NDArray[np.int64] | int = -1
+    # A step's entry of each of the model's `step_arrays`.
+    records: Mapping[str, NDArray] = field(default_factory=dict)
+
+    def writers(self, name: str) -> list[Expression]:
+        """Return the expressions that wrote a variable, in order."""
+        if name in self.overwritten:
+            return [self.overwritten[name]]
+        return [layer.expression for layer in self.mechanisms[name]]
 
 
 def solve(mechanisms: Mechanisms, rows: Rows, known: Values, picked: Mapping[str, Mask]) -> dict[str, Column]:
@@ -54,17 +62,12 @@ def make_sampled_view(
     mechanisms: Mechanisms, values: Values, rows: Rows, picked: Mapping[str, Mask]
 ) -> SampledView:
     """Combine the values of a view with the targets that its mechanisms intervene on."""
-    targets, everywhere = dict(picked), np.ones(len(rows), bool)
-    for name, layers in mechanisms.items():
-        for layer in layers:
-            if layer.is_do:
-                acts = everywhere if layer.members is None else layer.members[rows.environment]
-                targets[name] = targets[name] | acts if name in targets else acts
-    return SampledView(
-        {name: values[name] for name in mechanisms},
-        targets,
-        {name: [layer.expression for layer in layers] for name, layers in mechanisms.items()},
-    )
+    targets = {
+        name: where_intervened(name, layers, values, rows, picked)
+        for name, layers in mechanisms.items()
+        if len(layers) > 1
+    }
+    return SampledView({name: values[name] for name in mechanisms}, targets, mechanisms)
 
 
 def pick_targets(intervene: Intervene | None, rows: Rows, scope: Scope) -> dict[str, Mask]:
@@ -91,15 +94,8 @@ def block_length(model: Model) -> int:
     """Return how many rows to sample at a time."""
     # Each block costs Python time for every variable and view, so even long rows are sampled several at a
     # time.
-    fitting = _VALUES_PER_BLOCK / (len(model.view_names) * len(model.equations))
+    fitting = _VALUES_PER_BLOCK / (len(model.view_names) * model.values_per_view)
     return int(min(max(fitting, min(4 * fitting, 64), 1), _MAX_ROWS_PER_BLOCK))
-
-
-def sample_group(model: Model, group: Group, rows: Rows) -> Iterator[SampledView]:
-    """Yield the views or the stored steps of some rows, one for each of the model's `view_names`."""
-    if model.timeline:
-        return sample_steps(model, model.timeline, group, rows)
-    return sample_views(model, group, rows)
 
 
 def sample_views(model: Model, group: Group, rows: Rows) -> Iterator[SampledView]:
@@ -140,7 +136,7 @@ class _ViewSampler:
             self.unperturbed.values[name] = evaluate(
                 expression, mechanism_values, rows, Scope("set", view.name), name
             )
-            self.unperturbed.writers[name] = [expression]
+            self.unperturbed.overwritten[name] = expression
 
     def perturbed(self, perturb: Perturb, first_offset: int) -> Iterator[SampledView]:
         """Yield the perturbed views: one for each offset, or one with a random offset for each row."""
@@ -155,7 +151,7 @@ class _ViewSampler:
     def _with_offsets(self, perturb: Perturb, chosen: NDArray[np.int64], first_offset: int) -> SampledView:
         before, rows = self.unperturbed, self._rows
         shifts: dict[str, Column] = {}
-        targets, writers = dict(before.targets), dict(before.writers)
+        targets, overwritten = dict(before.targets), dict(before.overwritten)
         for index in np.unique(chosen).tolist():
             taken = chosen == index
             scope = Scope("offset", self._view.name, offset=index)
@@ -166,11 +162,13 @@ class _ViewSampler:
                     shift = shift + evaluate(perturb.noise, before.values, rows, noise_scope, name, taken)
                 shifts.setdefault(name, np.zeros(len(rows)))[taken] = shift
                 targets[name] = targets.get(name, False) | taken
-                writers[name] = [amount]
+                overwritten[name] = amount
         values = {**before.values, **(self._propagate(shifts) if perturb.propagate else {})}
         with np.errstate(over="ignore"):
             values.update({name: values[name] + shift for name, shift in shifts.items()})
-        return SampledView(values, targets, writers, frozenset(shifts), chosen + first_offset)
+        return SampledView(
+            values, targets, self._mechanisms, overwritten, frozenset(shifts), chosen + first_offset
+        )
 
     def _propagate(self, shifts: Values) -> dict[str, Column]:
         """Return the recomputed descendants of the shifted variables, before their own offsets.
@@ -183,25 +181,3 @@ class _ViewSampler:
                 recomputed[name] = run_mechanism(name, self._mechanisms[name], seen, self._rows, self._picked)
             seen[name] = recomputed.get(name, seen[name]) + shifts.get(name, 0)
         return recomputed
-
-
-def sample_steps(model: Model, timeline: Timeline, group: Group, rows: Rows) -> Iterator[SampledView]:
-    """Yield the stored steps of some sequences, after running the burn-in."""
-    mechanisms = base_mechanisms(model, group)
-    picked: dict[str, Mask] = {}
-    # At step 0 the previous values are 0. Only an environment's `do` can read them.
-    past: dict[str, Column] = dict.fromkeys((PREVIOUS + name for name in mechanisms), np.zeros(len(rows)))
-    for step in range(timeline.burn_in + timeline.steps):
-        stored = step - timeline.burn_in
-        rows = rows.in_view(model.view_names[stored] if stored >= 0 else f"burn-in step {step}")
-        if step:
-            mechanisms = step_mechanisms(model, timeline, group, step)
-            picked = pick_targets(timeline.intervene, rows, Scope("intervene", step=step))
-        values = solve(mechanisms, rows, past, picked)
-        if stored >= 0:
-            yield make_sampled_view(mechanisms, values, rows, picked)
-        past = {PREVIOUS + name: values[name] for name in mechanisms}
-        for name in mechanisms.keys() - timeline.transition.keys():
-            past[KEPT + name] = values[name]
-            if any(layer.is_do for layer in mechanisms[name]):
-                past[KEPT + name] = run_mechanism(name, mechanisms[name], values, rows, picked, below_do=True)

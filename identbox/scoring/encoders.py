@@ -94,7 +94,7 @@ def _flatten(given: NDArray) -> Floats:
 
 
 def _require_observations(data: Dataset | Sample) -> Dataset:
-    if isinstance(data, Sample) or not observed_names(data.array_names):
+    if isinstance(data, Sample) or not observed_names(data.array_names, data.metadata):
         raise InputError(
             "this data holds only latents, so there is nothing to encode.\n"
             "  Use identbox.stream, or a file that was generated without --latents-only."

@@ -170,8 +170,7 @@ def true_adjacency(data: Dataset | Sample, names: Sequence[str], lagged: bool = 
     """Return the true graph over some variables. A path through other variables counts as an edge."""
     if isinstance(data, Sample):
         return data._graphs.adjacency(names, lagged)
-    metadata = data.metadata
-    return Graphs(metadata.graph, metadata.transition_graph, metadata.burn_in).adjacency(names, lagged)
+    return Graphs.from_metadata(data.metadata).adjacency(names, lagged)
 
 
 def read_truth(

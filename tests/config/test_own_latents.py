@@ -296,7 +296,8 @@ def test_arguments_with_defaults_get_what_the_config_has():
     )
     sample = identbox.sample(scm)
     assert sample.values[..., 0].tolist() == [[1, 1, 1], [11, 21, 31]] and sample.adjacency(lagged=True)[0, 0]
-    assert "has no step before it here" in refusal(scm | {"do": {"z0": function}})
+    replaced = identbox.sample(scm | {"do": {"z0": function}})
+    assert replaced.values[..., 0].tolist() == [[0, 0, 0], [10, 20, 30]]
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ def judge_config(config: Config, spans: Mapping[str, float], audit: Audit | None
     for setting, (source, judge) in settings.items():
         try:
             study.require_unselected_rows()
+            study.require_fixed_mechanisms()
             with np.errstate(all="ignore"):
                 checklist = judge()
         except (NotAnalysed, ConfigError) as error:  # a Python mechanism may reject probe values

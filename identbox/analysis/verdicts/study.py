@@ -99,6 +99,16 @@ class Study:
                 "independent variables dependent."
             )
 
+    def require_fixed_mechanisms(self) -> None:
+        """Raise `NotAnalysed` unless each variable has one known equation, which holds at every step."""
+        timeline = self.model.timeline
+        if self.model.engine:
+            raise NotAnalysed("A dynamics makes the steps, and its mechanisms are not known.")
+        if timeline and (timeline.actions or timeline.terminated):
+            raise NotAnalysed("The sequence has actions or an end, which none of these theorems covers.")
+        if self.model.has_changing_mechanisms:
+            raise NotAnalysed("A mechanism depends on 'when' or 'step', which none of these theorems covers.")
+
     def require_views(self) -> None:
         """Raise `NotAnalysed` if the model is a sequence."""
         if self.model.timeline:

@@ -63,7 +63,7 @@ def judge(study: Study) -> Checklist:
     checklist.factors, checklist.blocks = list(filter(entries.get, model.factors)), list(groups.values())
 
     samples = _two_steps(study, timeline)
-    mechanisms = step_mechanisms(model, timeline, group_environments(model, study.split.environments), 1)
+    mechanisms = step_mechanisms(model, timeline, group_environments(model, study.split.environments))
     environment = next(iter(study.split.environments), -1)
     varying = [name for name in model.factors if entries[name] or np.ptp(samples[name])]
     usual = {name: Mechanism(name, mechanisms, model.hidden, environment) for name in varying}

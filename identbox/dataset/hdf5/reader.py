@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from identbox.common.errors import DamagedFileError, IdentboxError, InputError
-from identbox.common.factors import GROUND_TRUTH
 from identbox.common.paths import is_hdf5, user_path
 from identbox.common.storage import (
     FileStamp,
@@ -128,7 +127,7 @@ class DatasetFile:
 
     def ground_truth(self, split: str, rows: NDArray[np.int64]) -> dict[str, NDArray]:
         """Return the ground truth of some rows, which must ascend and should lie close together."""
-        names = [name for name in self.layout[split] if name in GROUND_TRUTH]
+        names = [name for name in self.layout[split] if name in self.metadata.ground_truth]
         span = slice(rows[0], rows[-1] + 1)
         return {name: self.read(split, name, span)[rows - rows[0]] for name in names}
 
@@ -140,7 +139,7 @@ class DatasetFile:
     def first_view(self) -> tuple[NDArray, dict[str, NDArray]]:
         """Return an observer's input and the observations for the first view of the first row."""
         split, first = self.metadata.split_names[0], np.s_[:1, :1]
-        rendered = (name for name in self.layout[split] if name not in GROUND_TRUTH)
+        rendered = (name for name in self.layout[split] if name not in self.metadata.ground_truth)
         observed = {name: self.read(split, name, first) for name in rendered}
         return self.inputs(split, first), observed
 

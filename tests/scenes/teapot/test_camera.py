@@ -40,7 +40,7 @@ def test_a_camera_that_moves_with_factors_and_views(renderer):
         for at in np.ndindex(2, 2):
             arrays = (train[name][at] for name in ("depth", "masks", "camera_pose"))
             assert_on_the_geometry(*arrays, intrinsics, *train["latents"][at][:2])
-        assert observed_names(train) == ["images", "depth", "masks"]
+        assert observed_names(train, identbox.load("x.h5").metadata) == ["images", "depth", "masks"]
     run_cli("export", "x.h5", "-o", "out", "--workers", 1)
     card = re.sub(r"\\", "", Path("out/README.md").read_text(encoding="utf-8"))
     assert f"| depth | camera_pose | {intrinsics.tolist()} |" in card
@@ -55,4 +55,4 @@ def test_a_modality_has_a_camera_of_its_own():
     for prefix, key in (("", "camera_intrinsics"), ("side_", "side.camera_intrinsics")):
         arrays = (row[prefix + name] for name in ("depth", "masks", "camera_pose"))
         assert_on_the_geometry(*arrays, data.metadata.scene_arrays[key], *row["latents"][:2])
-    assert not [name for name in observed_names(row) if "pose" in name]
+    assert not [name for name in observed_names(row, data.metadata) if "pose" in name]
