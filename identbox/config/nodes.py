@@ -185,7 +185,7 @@ def expand_ranges(root: Node, problems: list[Problem], root_path: KeyPath = ()) 
                         )
                     own = child if name == key else dataclasses.replace(child, span=key)
                     children[name] = expand(own, (*path, name))
-            return Node(children, node.place, node.key_place)
+            return Node(children, node.place, node.key_place, span=node.span)
         return node
 
     return expand(root, root_path)

@@ -82,7 +82,7 @@ def _flag_changes(overrides: Overrides) -> Iterator[_Change]:
         if callable(value):
             fix = f"For a function, pass overrides={{'do.{name}': ...}}."
             raise config_error(Place(f"do[{name!r}]"), "this takes a number or an expression.", fix)
-    texts = do
+    texts = () if isinstance(do, Mapping) else do
     if isinstance(do, Mapping):
         texts = [f"{name}={value}" for name, value in do.items() if not isinstance(value, Mapping)]
         for key, value in do.items():

@@ -93,9 +93,13 @@ def _modality_spec(scene: type[Scene], name: str) -> type[Section]:
         return _scene_section(scene, name, {"inputs": _INPUTS, **fields})
 
 
-@cache
 def dynamics_spec(kind: Any, name: str) -> type[Section]:
     """Return the pydantic model of a dynamics that has this class and name."""
+    return _dynamics_spec(kind, name)
+
+
+@cache
+def _dynamics_spec(kind: type[Dynamics], name: str) -> type[Section]:
     with wrap_plugin_errors("dynamics", name):
         fields = _pydantic_fields(kind)
         for key in fields.keys() & {"type", "scene", *vars(Dynamics)}:

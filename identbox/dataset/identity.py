@@ -74,7 +74,7 @@ def describe_dataset(
     timeline = model.timeline
     matrices = [offset_matrix(perturb, list(model.factors)) for perturb in model.perturbs]
     engine, actions = model.engine, timeline.actions if timeline else {}
-    own = [own_digest, engine and f"dynamics {engine.version}"]
+    own = [own_digest, f"dynamics {engine.version}" if engine else None]
     return Metadata(
         factor_names=tuple(model.factors),
         view_names=model.view_names,

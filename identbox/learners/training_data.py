@@ -128,7 +128,7 @@ class TrainingData(Dataset):
         start = check_whole_number("train.stream: start", start, 0, limits.ROWS)
         return self._with_source(find_source(self).following(n, start), transform)
 
-    def adjacency(self, lagged: bool = False) -> NoReturn:
+    def adjacency(self, lagged: bool = False, possible: bool = False) -> NoReturn:
         """Raise `AttributeError`, since a learner may not see the graph."""
         raise AttributeError("a learner is not shown the graph")
 

@@ -187,7 +187,7 @@ class Rows:
         count = len(self.environment_names) if scope.depends_on_environment else 1
         pairs = self.step * count + (self.environment if scope.depends_on_environment else 0)
         present, chosen = np.unique(pairs, return_inverse=True)
-        keys = [self._key(scope, *divmod(pair, count), variable, ordinal) for pair in present.tolist()]
+        keys = [self._key(scope, pair // count, pair % count, variable, ordinal) for pair in present.tolist()]
         return uniforms_at(keys, chosen, self.index)
 
     def _key(self, scope: Scope, step: int, environment: int, variable: str | None, ordinal: int) -> Key:

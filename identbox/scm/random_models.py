@@ -6,7 +6,7 @@ listed them.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy
@@ -234,9 +234,9 @@ class RandomEquations:
         rows = Rows.create(self.seed, "", np.arange(count))
         values: dict[str, Column] = {}
 
-        def run(text: str, name: str, step: int = 0) -> Column:
+        def run(text: str, name: str) -> Column:
             [expression] = Translator(text, place, context).entries()
-            return evaluate(expression, values, rows, Scope("pilot", step=step), name)
+            return evaluate(expression, values, rows, Scope("pilot"), name)
 
         def set_scale(name: str, column: Column) -> None:
             with np.errstate(all="ignore"):
@@ -251,7 +251,7 @@ class RandomEquations:
         steps = {name: Translator(self.equation(name), place, context).entries()[0] for name in self.weights}
         values = {PREVIOUS + name: run(self.first_step(name), name) for name in steps}
         for step in range(1, _PILOT_STEPS):
-            scope = Scope("pilot", step=step)
+            rows, scope = replace(rows, step=step), Scope("pilot")
             values = {PREVIOUS + name: evaluate(steps[name], values, rows, scope, name) for name in steps}
         for name in steps:
             if not finite_bounds(self.factors[name]):

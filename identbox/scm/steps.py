@@ -45,7 +45,7 @@ class State:
 
     def take(self, at: Mask | NDArray[np.intp]) -> "State":
         """Return the rows that a mask or an array of positions selects."""
-        parts = (self.values, self.targets, self.records)
+        parts: tuple[dict[str, NDArray], ...] = (self.values, self.targets, self.records)
         return State(self.rows.where(at), *({name: a[at] for name, a in part.items()} for part in parts))
 
     def put(self, at: Mask | NDArray[np.intp], other: "State") -> "State":
