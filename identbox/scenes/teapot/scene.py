@@ -102,7 +102,7 @@ class TeapotScene(Scene):
             Factor(name, categories=categories)
             if factor.kind.unit == "class"
             else Factor(name, -1, 1, circular=factor.kind.is_periodic and abs(factor.half_range) == 180)
-            for name, factor in self._factor_table.items()
+            for name, factor in self.factor_table.items()
         )
 
     @cached_property
@@ -147,7 +147,7 @@ class TeapotScene(Scene):
 
     def setting_problems(self) -> Iterator[Problem]:
         at = self.config_origin.place
-        for name, cause, fix in range_faults(self.ranges, self._factor_table):
+        for name, cause, fix in range_faults(self.ranges, self.factor_table):
             yield Problem(at("ranges", name, of_key=True), cause, fix)
         sources, names = self._sources, self._shape_names
         for index, (source, name) in enumerate(zip(sources, names, strict=True)):
@@ -169,15 +169,15 @@ class TeapotScene(Scene):
         return None
 
     def hue_colours(self, factor: str) -> Colours | None:
-        kind = self._factor_table[factor].kind
+        kind = self.factor_table[factor].kind
         if kind.unit != "hue":
             return None
-        return RenderedColours(factor, kind.name.removesuffix("_hue"), self._factor_table, self.hue_map)
+        return RenderedColours(factor, kind.name.removesuffix("_hue"), self.factor_table, self.hue_map)
 
     def audit_probe(self, pixels: int = 64) -> Probe:
         small = with_settings(self, resolution=min(self.resolution, pixels), passes=("masks",))
         small._shape_cache.update(self._shape_cache)
-        return TeapotProbe(small, self._factor_table, self._suffixes, self.hue_map)
+        return TeapotProbe(small, self.factor_table, self.suffixes, self.hue_map)
 
     def stored_attributes(self, views: Sequence[ViewOptions]) -> dict[str, Any]:
         camera = {"scene_arrays": {INTRINSICS: intrinsics(self.resolution)}} if "depth" in self.passes else {}
@@ -243,10 +243,10 @@ class TeapotScene(Scene):
         """Return the positions, angles and colours for one image, given a value for each of `factors`."""
         value = {
             name: factor.middle + float(x) * factor.half_range
-            for (name, factor), x in zip(self._factor_table.items(), raw, strict=True)
+            for (name, factor), x in zip(self.factor_table.items(), raw, strict=True)
         }
         saturation, spot = stage().saturation, stage().spotlight
-        objects = tuple(self._object_state(value, suffix, material) for suffix in self._suffixes)
+        objects = tuple(self._object_state(value, suffix, material) for suffix in self.suffixes)
         x, y, z = map(sum, zip(*[each.location for each in objects], strict=True))
         angle, orbit = _radians(value["spot_angle"]), spot.orbit_radius
         return StageState(
@@ -275,12 +275,14 @@ class TeapotScene(Scene):
         )
 
     @cached_property
-    def _suffixes(self) -> list[str]:
+    def suffixes(self) -> list[str]:
+        """The suffix of each object's factors."""
         return [""] if self.objects == 1 else [f"_{index}" for index in range(self.objects)]
 
     @cached_property
-    def _factor_table(self) -> dict[str, TeapotFactor]:
-        return teapot_factors(self._suffixes, bool(self.shapes), self.ranges)
+    def factor_table(self) -> dict[str, TeapotFactor]:
+        """The kind and range of each factor, by name."""
+        return teapot_factors(self.suffixes, bool(self.shapes), self.ranges)
 
 
 def _wrap_degrees(degrees: float) -> float:

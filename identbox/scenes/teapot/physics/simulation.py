@@ -1,0 +1,182 @@
+"""One step of one row: from the scene's factors to the engine's bodies, and back.
+
+Each row is converted by itself, with Python's own arithmetic, so that its batch cannot change a bit of it.
+"""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from identbox.scenes.teapot.physics.engine import Body, Engine, Motion, Pair, Room
+from identbox.scenes.teapot.physics.rotations import euler_change, rotate, to_quaternion
+from identbox.scenes.teapot.physics.solids import Solid, make_solid
+from identbox.scenes.teapot.physics.variables import POSE, STATE, Fault, ObjectValues, Row, cause_faults
+from identbox.scenes.teapot.scene import TeapotScene
+from identbox.scenes.teapot.stage import stage
+
+# Bodies may start this far inside each other, in scene units. It is a quarter of a pixel at the default size.
+_MAX_OVERLAP = 0.02
+# In one substep, a body may move by this fraction of its radius, and turn by this many radians.
+_MAX_MOTION = 0.25
+# A smaller change of a position or an angle is rounding, and is dropped.
+_ROUNDING = 1e-12
+# A body rests if it moves less than it would fall in this many substeps.
+_RESTING_SUBSTEPS = 2.5
+# The engine lets a body that friction holds creep, at up to the speed that its force gives in this many.
+_CREEP_SUBSTEPS = 5
+_CACHED_ENGINES = 256
+
+
+class _Scale(NamedTuple):
+    """The map from a factor to scene units or radians: `middle + factor * half_range`."""
+
+    middle: float
+    half_range: float
+
+
+class Simulation:
+    """The objects of a teapot scene, with an engine for each combination of shapes that occurs."""
+
+    def __init__(self, scene: TeapotScene, substeps: int, timestep: float) -> None:
+        self.substeps, self.timestep = substeps, timestep
+        self._suffixes, self._meshes = scene.suffixes, scene.meshes
+        self._names = [shape if isinstance(shape, str) else None for shape in scene.shapes] or ["teapot"]
+        self._poses = [[_scale(scene, name + suffix) for name in POSE] for suffix in scene.suffixes]
+        self._sizes = [_scale(scene, "object_size" + suffix) for suffix in scene.suffixes]
+        middle, half_range = np.array(self._poses)[:, :3].transpose(2, 0, 1)
+        self._room = Room(stage().ground.height, middle - abs(half_range), middle + abs(half_range))
+        self._solid = cache(self._make_solid)
+        self._engine = lru_cache(_CACHED_ENGINES)(self._make_engine)
+
+    def _make_solid(self, shape: int) -> Solid:
+        return make_solid(self._meshes[shape], self._names[shape])
+
+    def _make_engine(self, shapes: tuple[int, ...], thread: int) -> Engine:
+        """Build an engine. It holds a row while it works, so each thread has its own."""
+        return Engine([self._solid(shape) for shape in shapes], self._room, self.timestep)
+
+    def accepts(self, row: Row) -> bool:
+        """Return whether a row can be advanced."""
+        return self._in_range(row) and not any(self.faults(row, ()))
+
+    def _in_range(self, row: Row) -> bool:
+        """Return whether the scene has the row's shapes and sizes. If not, the model reports it."""
+        shapes = range(len(self._meshes))
+        return all(values.shape in shapes and abs(values.object_size) <= 1 for values in row.objects)
+
+    def faults(self, row: Row, placed: Sequence[bool]) -> list[Fault]:
+        """Return why a row cannot be advanced. Only objects that are marked in `placed` can overlap."""
+        faults = list(cause_faults(row, self._suffixes))
+        if faults or not self._in_range(row):
+            return faults
+        return list(self._speed_faults(row)) or (list(self._overlaps(row, placed)) if any(placed) else [])
+
+    def _speed_faults(self, row: Row) -> Iterator[Fault]:
+        for values, (middle, half_range), suffix in zip(
+            row.objects, self._sizes, self._suffixes, strict=True
+        ):
+            radius = self._solid(int(values.shape)).radius * (middle + values.object_size * half_range)
+            acceleration = math.hypot(*values.force) / values.mass + row.gravity
+            speed = math.hypot(*values.velocity) + acceleration * self.substeps * self.timestep
+            if max(speed / radius, math.hypot(*values.spin)) * self.timestep > _MAX_MOTION:
+                yield (
+                    f"the simulation diverges, because {_object_name(suffix)} moves too fast",
+                    "Lower its velocity, spin or force, or the 'timestep' of the dynamics.",
+                )
+
+    def _overlaps(self, row: Row, placed: Sequence[bool]) -> Iterator[Fault]:
+        engine, _ = self.load(row)
+        for one, other in sorted(engine.overlaps(_MAX_OVERLAP)):
+            suffix = self._suffixes[other - 1]
+            if one and (placed[one - 1] or placed[other - 1]):
+                fix = "Move them apart, or lower 'object_scale'. A mesh counts as its convex hull."
+                yield f"objects {one - 1} and {other - 1} start inside each other", fix
+            elif placed[other - 1]:
+                yield f"{_object_name(suffix)} starts inside the floor", self._floor_fix(other - 1)
+
+    def _floor_fix(self, index: int) -> str:
+        name, (middle, half_range) = "pos_z" + self._suffixes[index], self._poses[index][2]
+        floor = (self._room.floor - middle) / half_range
+        return (
+            f"Start it higher: '{name}' places its middle, which is on the floor at {floor:.4g}. "
+            f"Each scene unit above that adds {1 / half_range:.4g}."
+        )
+
+    def load(self, row: Row) -> tuple[Engine, list[Body]]:
+        """Return an engine that holds this row, and the row's bodies."""
+        bodies = [self._body(index, values) for index, values in enumerate(row.objects)]
+        engine = self._engine(tuple(int(values.shape) for values in row.objects), threading.get_ident())
+        engine.load(bodies, row.gravity)
+        return engine, bodies
+
+    def _body(self, index: int, values: ObjectValues) -> Body:
+        x, y, z, *euler = self._pose(index, values)
+        size = self._sizes[index].middle + values.object_size * self._sizes[index].half_range
+        solid, orientation = self._solid(int(values.shape)), to_quaternion(euler)
+        dx, dy, dz = rotate(orientation, solid.centre)
+        position = x + size * dx, y + size * dy, z + size * dz
+        start = Motion(position, orientation, values.velocity, rotate(orientation, values.spin, back=True))
+        return Body(solid, size, start, values.force, values.mass, values.friction, values.restitution)
+
+    def _pose(self, index: int, values: ObjectValues) -> list[float]:
+        return [middle + x * half for x, (middle, half) in zip(values.pose, self._poses[index], strict=True)]
+
+    def advance(self, row: Row) -> tuple[list[float], set[Pair]]:
+        """Return the next state of all objects, or NaN if it diverged, and the pairs that touched."""
+        engine, bodies = self.load(row)
+        touched, groups = engine.advance(bodies, self.substeps)
+        if (ends := engine.motions()) is None:
+            return [math.nan] * len(STATE) * len(bodies), touched
+        moving = {n + 1 for n, body in enumerate(bodies) if not self._rests(body, ends[n], row.gravity)}
+        moving = moving.union(*(group for group in groups if group & moving))
+        state: list[float] = []
+        for index, values in enumerate(row.objects):
+            if index + 1 in moving:
+                state += self._state(index, values, bodies[index], ends[index])
+            else:
+                state += [*values.pose, *[0.0] * 6]
+        return state, touched
+
+    def _rests(self, body: Body, end: Motion, gravity: float) -> bool:
+        """Return whether a body only trembled. It then stays exactly as it was, whatever its causes are."""
+        push, lift = math.hypot(*body.force[:2]) / body.mass, body.force[2] / body.mass
+        if lift > gravity or push > body.friction * (gravity - lift):
+            return False
+        radius, seconds = body.solid.radius * body.size, _RESTING_SUBSTEPS * self.timestep
+        creep = _CREEP_SUBSTEPS * self.timestep * push
+        if max(math.hypot(*end.velocity), radius * math.hypot(*end.spin)) >= gravity * seconds + creep:
+            return False
+        turn = 2 * math.dist(body.start.orientation, end.orientation)
+        distance = max(math.dist(body.start.position, end.position), radius * turn)
+        return distance < gravity * seconds**2 / 2 + creep * self.substeps * self.timestep
+
+    def _state(self, index: int, values: ObjectValues, body: Body, end: Motion) -> list[float]:
+        """Return the state of a body that has moved. A factor that did not change keeps its bits."""
+        start, centre = body.start, body.solid.centre
+        old, new = rotate(start.orientation, centre), rotate(end.orientation, centre)
+        changes = [end.position[n] - start.position[n] - body.size * (new[n] - old[n]) for n in range(3)]
+        changes += euler_change(self._pose(index, values)[3:], end.orientation)
+        pose = list(values.pose)
+        for n, (_, half_range) in enumerate(self._poses[index]):
+            if abs(changes[n]) > _ROUNDING:
+                pose[n] += changes[n] / half_range
+            if abs(pose[n]) > 1:
+                # An angle goes round. A position has crossed a wall in the last substeps, and is put back.
+                back = math.copysign(math.tau / half_range, pose[n]) if n >= 3 else 0
+                pose[n] = min(max(pose[n] - back, -1.0), 1.0)
+        return [*pose, *end.velocity, *rotate(end.orientation, end.spin)]
+
+
+def _scale(scene: TeapotScene, name: str) -> _Scale:
+    kind, _, middle, half_range = scene.factor_table[name]
+    if kind.unit == "angle":
+        return _Scale(math.radians(middle), math.radians(half_range))
+    return _Scale(middle + (stage().placement.rest_height if kind.name == "pos_z" else 0), half_range)
+
+
+def _object_name(suffix: str) -> str:
+    return f"object {suffix[1:]}" if suffix else "the object"
