@@ -191,6 +191,7 @@ def data_key(config: Config, settings: RenderSettings) -> str:
         asdict(settings),
         list(read_scene_files(scene, settings).digests),
         latents_digest(model) if model.has_own_latents else None,
+        *([model.engine.version] if model.engine else []),
     )
 
 

@@ -1,4 +1,4 @@
-"""The digest that identifies a dataset whose latents came from a table or from Python code."""
+"""The digest that identifies a dataset whose latents came from a table, a function or a dynamics."""
 
 import hashlib
 from collections import defaultdict
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from identbox.scm.model import Model, Split
+from identbox.scm.model import Model
 from identbox.scm.sampling import Arrays, sample_splits
 
 
@@ -19,10 +19,10 @@ class LatentsDigest:
     def __init__(self) -> None:
         self._running: dict[tuple[str, str], Any] = defaultdict(hashlib.sha256)
 
-    def add(self, split: Split, start: int, arrays: Arrays) -> None:
-        """Add the next rows of a split. The signature is that of a `sample_splits` callback."""
+    def add(self, split: str, arrays: Arrays) -> None:
+        """Add the next rows of a split."""
         for name, array in arrays.items():
-            self._running[split.name, name].update(np.ascontiguousarray(array).data)
+            self._running[split, name].update(np.ascontiguousarray(array).data)
 
     def __str__(self) -> str:
         parts = sorted((key, running.hexdigest()) for key, running in self._running.items())
@@ -32,5 +32,5 @@ class LatentsDigest:
 def latents_digest(model: Model) -> str:
     """Sample every split of the model, and return the digest of its ground truth."""
     digest = LatentsDigest()
-    sample_splits(model, digest.add)
+    sample_splits(model, lambda split, _, arrays: digest.add(split.name, arrays))
     return str(digest)

@@ -180,6 +180,11 @@ class Metadata:
     simulation_digest: str | None = None
 
     @property
+    def identity(self) -> str:
+        """A text that two files of one release share only if they hold the same data."""
+        return self.fingerprint + (self.simulation_digest or "")
+
+    @property
     def ground_truth(self) -> tuple[str, ...]:
         """The names of the arrays that come from sampling, whether the dataset has them or not."""
         return (*GROUND_TRUTH, *(self.step_arrays or ()))

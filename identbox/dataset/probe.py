@@ -27,6 +27,7 @@ from identbox.rendering.validation import CheckedObserve
 from identbox.scm.sampling import Arrays, sample_rows
 
 _ROWS_PER_SPLIT = 128
+_SIMULATED_ROWS_PER_SPLIT = 2
 _MAX_SPLITS = 8
 _MAX_VIEWS = 8
 # The budget for each scene. One row of each kind of view is observed whatever it costs.
@@ -102,17 +103,20 @@ class ConfigProbe:
     def verify(self, config: Config) -> None:
         """Raise `InputError` if the config gives other data in this process."""
         found = _first_rows(config) if self.latents else {}
+        subject = "the dynamics or a function" if config.model.engine else "a function in the config"
         for split, arrays in self.latents.items():
             for name, expected in arrays.items():
                 if split not in found or not _nearly_equal(expected, found[split][name]):
-                    raise _lost_state_error("a function in the config", name, _FUNCTION_FIX)
+                    raise _lost_state_error(subject, name, _FUNCTION_FIX)
         if self.scene:
             self.scene.verify(config.scene)
 
 
 def probe_config(config: Config, settings: RenderSettings, with_latents: bool = True) -> ConfigProbe:
     """Return a probe for a worker that will observe the config and, if `with_latents`, also sample it."""
-    latents = _first_rows(config) if with_latents and config.model.has_own_latents else {}
+    model = config.model
+    has_own_code = model.has_own_latents or (model.engine and not model.engine.is_built_in)
+    latents = _first_rows(config) if with_latents and has_own_code else {}
     return ConfigProbe(latents, probe_scene(config, settings))
 
 
@@ -136,10 +140,10 @@ def _load_verified(content: bytes) -> Config:
 
 
 def _first_rows(config: Config) -> dict[str, Arrays]:
-    rows = {}
+    rows, count = {}, _SIMULATED_ROWS_PER_SPLIT if config.model.engine else _ROWS_PER_SPLIT
     for split in list(config.model.splits.values())[:_MAX_SPLITS]:
         with contextlib.suppress(ConfigError):  # the error is raised when that row is read
-            rows[split.name] = sample_rows(config.model, split, 0, min(split.size, _ROWS_PER_SPLIT))
+            rows[split.name] = sample_rows(config.model, split, 0, min(split.size, count))
     return rows
 
 

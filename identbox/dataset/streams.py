@@ -1,6 +1,7 @@
 """`stream`, and the dataset whose rows are sampled and rendered when they are asked for."""
 
 import contextlib
+import itertools
 import os
 import pickle
 import threading
@@ -29,6 +30,8 @@ from identbox.scm.sampling import Arrays, empty_arrays, sample_at, sample_rows, 
 # When up to _FEW_ROWS are read at a time and in order, _ROWS_AHEAD are sampled in advance.
 _FEW_ROWS, _ROWS_AHEAD = 8, 128
 _MAX_CACHED_VALUES = 10_000_000
+# A row that is cached alone takes at least as much memory as this many values.
+_MIN_ROW_COST = 200
 
 
 class StreamedDataset(Sliceable):
@@ -41,6 +44,8 @@ class StreamedDataset(Sliceable):
         self._config, self._settings, self._split = config, settings, config.split(split)
         self._observer = make_observer(config, split)
         self._sampled: tuple[range, Arrays] = (range(0), {})
+        # With a dynamics: the rows that were simulated last, by their numbers.
+        self._simulated: dict[int, Arrays] = {}
         self._renderer: Renderer | None = None
         self._unverified: ConfigProbe | None = None
         # A renderer reuses its buffers, so it needs a lock: one per process, as a fork may copy a held lock.
@@ -58,7 +63,7 @@ class StreamedDataset(Sliceable):
         probe = self._unverified or probe_config(self._config, self._settings)
         # Plain pickle fails on a scene that is defined in a notebook.
         config = pickle_with_scene((self._config, probe), self._config.scene)
-        fresh: dict[str, Any] = {"_renderer": None, "_locks": {}, "_unverified": None}
+        fresh: dict[str, Any] = {"_renderer": None, "_locks": {}, "_simulated": {}, "_unverified": None}
         return {**super().__getstate__(), "_config": config, **fresh}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -114,6 +119,8 @@ class StreamedDataset(Sliceable):
         Sampling many rows costs little more than one, so rows that are likely to be read next are kept.
         """
         (cached, arrays), model = self._sampled, self._config.model
+        if model.engine:
+            return self._simulate(rows.tolist()), np.arange(len(rows))
         first, last = min(listed := rows.tolist()), max(listed)
         if first in cached and last in cached:
             return arrays, rows - cached.start
@@ -131,6 +138,21 @@ class StreamedDataset(Sliceable):
                 return arrays, rows - ahead.start
         distinct, positions = np.unique(rows, return_inverse=True)
         return sample_at(model, self._split, distinct), positions
+
+    def _simulate(self, rows: list[int]) -> Arrays:
+        """Return the ground truth of a model with a dynamics. Each row is slow, so none is sampled ahead."""
+        model = self._config.model
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            known = self._simulated
+            if missing := sorted(set(rows).difference(known)):
+                arrays = sample_at(model, self._split, np.array(missing, np.int64))
+                for position, row in enumerate(missing):
+                    known[row] = {name: array[position].copy() for name, array in arrays.items()}
+            batch = {name: np.array([known[row][name] for row in rows]) for name in known[rows[0]]}
+            excess = len(known) - max(_MAX_CACHED_VALUES // max(values_per_row(model), _MIN_ROW_COST), 1)
+            for row in list(itertools.islice(known, max(excess, 0))):
+                del known[row]
+        return batch
 
     def _array(self, name: str) -> NDArray:
         self._verify()

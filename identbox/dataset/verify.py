@@ -8,22 +8,26 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from identbox.common.errors import DamagedFileError, IdentboxError, InputError
+from identbox.common.errors import ConfigError, DamagedFileError, IdentboxError, InputError
 from identbox.common.progress import Progress, no_progress
 from identbox.config.loader import Config
 from identbox.config.own_latents import NOT_REPRODUCIBLE
 from identbox.dataset.hdf5.files import read_stored_file
 from identbox.dataset.hdf5.reader import DatasetFile, read_in_blocks
 from identbox.dataset.identity import stored_config
-from identbox.dataset.latents_digest import latents_digest
+from identbox.dataset.latents_digest import LatentsDigest, latents_digest
 from identbox.dataset.metadata import stored_outputs
 from identbox.dataset.rerender import rerender_rows
+from identbox.dataset.single_steps import wrong_steps
 from identbox.rendering.renderer import LATENTS_ONLY
+from identbox.scm.episodes import Episodes
 from identbox.scm.model import Split
 from identbox.scm.sampling import Arrays, empty_arrays, sample_splits
+from identbox.scm.views import block_length
 
 # CPUs differ in the last bits of functions such as exp, and equations pass that on.
 _ROUNDING = 1e-9
+_ROWS_AT_ONCE = 256
 
 # For each (split, array), its rows that cannot be read.
 _Damage = dict[tuple[str, str], NDArray[np.bool_]]
@@ -85,9 +89,13 @@ def verify_file(
     well_shaped = not report.faults
     _check_scene_files(file, report)
     damage = _read_everything(file, report, progress)
+    if file.metadata.simulation_digest and well_shaped:
+        _compare_simulation_digest(file, report)
     if config and well_shaped:
         if file.metadata.latents_digest:
             _compare_digest(file, config, report)
+        elif config.model.engine:
+            _compare_steps(file, config, damage, report, progress)
         else:
             _compare_ground_truth(file, config, damage, report)
         if rerender:
@@ -171,6 +179,54 @@ def _compare_digest(file: DatasetFile, config: Config, report: Verification) -> 
     with contextlib.suppress(DamagedFileError):  # the damaged rows are already reported
         if latents_digest(config.model) != file.metadata.latents_digest:
             report.faults.append(Fault("its ground truth is not what it was made from"))
+
+
+def _read_truth(file: DatasetFile, split: str, rows: range) -> Arrays:
+    return file.ground_truth(split, np.arange(rows.start, rows.stop))
+
+
+def _compare_simulation_digest(file: DatasetFile, report: Verification) -> None:
+    digest = LatentsDigest()
+    with contextlib.suppress(DamagedFileError):  # the damaged rows are already reported
+        for split, size in file.sizes.items():
+            for start in range(0, size, _ROWS_AT_ONCE):
+                digest.add(split, _read_truth(file, split, range(size)[start : start + _ROWS_AT_ONCE]))
+        if str(digest) != file.metadata.simulation_digest:
+            report.faults.append(Fault("its ground truth is not what was simulated"))
+
+
+def _compare_steps(
+    file: DatasetFile, config: Config, damage: _Damage, report: Verification, progress: Progress
+) -> None:
+    model, metadata = config.model, file.metadata
+    assert model.engine
+    if model.engine.version != metadata.dynamics_version:
+        report.notes.append(
+            f"Version {metadata.dynamics_version} of its dynamics made the file, and this is version "
+            f"{model.engine.version}, so its steps are not compared."
+        )
+        return
+    wrong = {key: np.zeros_like(rows) for key, rows in damage.items()}
+    length, views, done = min(block_length(model), _ROWS_AT_ONCE), len(model.view_names), 0
+    try:
+        for name, split in model.splits.items():
+            episodes = Episodes(model, split)
+            damaged = np.any([damage[name, array] for array in empty_arrays(model, 0)], axis=0)
+            for low, high in _runs(~damaged):
+                for rows in (range(start, min(start + length, high)) for start in range(low, high, length)):
+                    found = wrong_steps(episodes, rows, _read_truth(file, name, rows), bool(metadata.burn_in))
+                    for array, mask in found.items():
+                        wrong[name, array][rows.start : rows.stop] = mask
+                    done += len(rows) * views
+                    progress("Simulating", done, report.rows * views)
+        report.latents_compared = True
+        report.notes.append("A dynamics made the file, so each step is compared from the stored step before.")
+    except ConfigError as error:
+        report.faults.append(Fault(f"its config cannot take its steps: {error}"))
+    except InputError as error:  # for example, its engine is not installed
+        report.notes.append(f"Its dynamics does not run here, so its steps are not compared: {error}")
+    for (name, array), mask in wrong.items():
+        report.add_row_fault("not what the stored config gives from the step before", name, array, mask)
 
 
 def _compare_ground_truth(file: DatasetFile, config: Config, damage: _Damage, report: Verification) -> None:

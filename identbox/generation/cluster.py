@@ -55,7 +55,7 @@ def run_on_cluster(
         existing_plan = run.prepare()
         pickled_config = run.pickle_for_nodes()
         with run.audit_if(existing_plan is None):
-            plan = existing_plan or run.publish_plan()
+            plan = existing_plan or run.publish_plan(progress)
         run.salvage(plan, lambda shard: True, progress)
         paths = RunPaths(run.paths.out.absolute())
         cluster_run = _ClusterRun(paths, run.metadata.fingerprint, settings, workers, run.overwrite)

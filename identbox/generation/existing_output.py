@@ -17,6 +17,7 @@ from identbox.dataset.metadata import Metadata
 from identbox.dataset.rerender import observations_match, reworded_captions
 from identbox.dataset.verify import verify_file
 from identbox.generation.plan import RunPaths, has_plan, planned_fingerprint
+from identbox.generation.simulation import Simulation
 from identbox.rendering.composite import plugin_scene_names
 from identbox.rendering.observer import Latents
 from identbox.rendering.renderer import LATENTS_ONLY, Observations, Renderer, RenderSettings, find_backend
@@ -31,6 +32,8 @@ class DatasetRequest:
     metadata: Metadata
     # The scene files that the dataset is to hold, by name.
     files: dict[str, Path]
+    # For a model with a dynamics: what samples its rows.
+    simulation: Simulation | None = None
 
     def difference(self, found: Metadata) -> str | None:
         """Return why `found` is another dataset, or None. Labels and `rendering_change` do not count.

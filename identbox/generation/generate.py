@@ -79,7 +79,7 @@ def generate(
         Where Blender renders: "cpu", "cuda", "optix", "hip", "metal" or "oneapi".
     workers
         The number of rendering processes, in each task on a cluster. The default is one for each core as far
-        as memory allows, or one for a GPU. The observations do not depend on it.
+        as memory allows, or one for a GPU. They also simulate a dynamics. The data does not depend on it.
     latents_only
         Write the ground truth, and render nothing.
     dry_run

@@ -50,6 +50,11 @@ class RunPaths:
         return self.out.with_name(self.out.name + ".slurm")
 
     @property
+    def simulated(self) -> Path:
+        """The folder of the rows that a dynamics has given, until the plan holds them all."""
+        return self.out.with_name(self.out.name + ".simulated")
+
+    @property
     def plan(self) -> Path:
         """The dataset file that holds the ground truth and no observations."""
         return self.parts / PLAN_NAME

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from identbox.common.atomic import atomic_file, sync_folder, temporary_name
 from identbox.common.errors import DamagedFileError, IdentboxError, InputError
-from identbox.common.progress import notify
+from identbox.common.progress import Progress, no_progress, notify
 from identbox.config.loader import Config
 from identbox.dataset.hdf5.files import check_file_names, read_stored_file, store_file
 from identbox.dataset.hdf5.reader import is_intact
@@ -25,6 +25,7 @@ from identbox.generation.plan import (
     planned_fingerprint,
     read_plan,
 )
+from identbox.generation.simulation import remove_blocks
 from identbox.rendering.renderer import RenderSettings, typical_seconds
 from identbox.rendering.scene import raw_bytes
 from identbox.scm.model import Split
@@ -105,18 +106,23 @@ def repair_if_damaged(plan: Plan, request: DatasetRequest) -> Plan:
 
 
 def _repair(paths: RunPaths, request: DatasetRequest, rows: int | None = None) -> Plan:
-    """Sample the plan again. The same config gives the same latents, so the finished shards stay valid."""
+    """Sample the plan again. The same config gives the same latents, so the finished shards stay valid.
+
+    If a dynamics gives other trajectories on this processor, the shards fail their checksums in the merge.
+    """
     _write_plan(paths.parts, paths.drafts(request.metadata.fingerprint), request, rows)
     notify(f"The plan in {paths.parts} was damaged, and has been sampled again.")
     return _read_back(paths)
 
 
-def publish_plan(paths: RunPaths, request: DatasetRequest, overwrite: bool) -> Plan:
+def publish_plan(paths: RunPaths, request: DatasetRequest, overwrite: bool, progress: Progress) -> Plan:
     """Write the plan, and return it.
 
     If several commands do so at once, the first to rename its folder wins, and all return that one's plan.
     """
     fingerprint = request.metadata.fingerprint
+    if request.simulation and planned_fingerprint(paths) != fingerprint:
+        request.simulation.run(progress)  # another command may publish the plan meanwhile
     if planned_fingerprint(paths) != fingerprint:
         draft = temporary_name(paths.parts)
         try:
@@ -134,6 +140,7 @@ def publish_plan(paths: RunPaths, request: DatasetRequest, overwrite: bool) -> P
             shutil.rmtree(draft, ignore_errors=True)
     plan = _read_back(paths)
     request.check_same_run(paths, plan.metadata)
+    remove_blocks(paths.simulated)
     return plan
 
 
@@ -154,10 +161,12 @@ def _read_back(paths: RunPaths) -> Plan:
     return plan
 
 
-def write_ground_truth(path: Path, request: DatasetRequest) -> None:
+def write_ground_truth(path: Path, request: DatasetRequest, progress: Progress = no_progress) -> None:
     """Sample the latents, and write a dataset file that holds all but the observations."""
     model, digests = request.config.model, request.metadata.scene_files or {}
     check_file_names(digests)
+    if request.simulation:
+        request.simulation.run(progress)
     with DatasetWriter(
         path, {name: split.size for name, split in model.splits.items()}, request.metadata
     ) as writer:
@@ -168,10 +177,14 @@ def write_ground_truth(path: Path, request: DatasetRequest) -> None:
 
         def write(split: Split, start: int, arrays: Arrays) -> None:
             writer.write_rows(split.name, start, arrays)
-            if expected:
-                written_digest.add(split, start, arrays)
+            if expected or request.simulation:
+                written_digest.add(split.name, arrays)
 
-        sample_splits(model, write)
+        if request.simulation:
+            request.simulation.read_splits(write)
+            writer.set_text("simulation_digest", str(written_digest))
+        else:
+            sample_splits(model, write)
         if expected not in (None, str(written_digest)):
             raise InputError(
                 "a function in the config gave other values the second time.\n"

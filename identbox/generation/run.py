@@ -5,15 +5,16 @@ import contextlib
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 from identbox.common.atomic import atomic_file
 from identbox.common.errors import DamagedFileError, IdentboxError, InputError
 from identbox.common.paths import output_path
-from identbox.common.progress import Progress, notify
+from identbox.common.progress import Progress, no_progress, notify
 from identbox.common.storage import NO_SPACE_ERRORS
 from identbox.config.loader import Config, stored_recipe
 from identbox.dataset.hdf5.shards import Shard
@@ -40,7 +41,8 @@ from identbox.generation.shards import (
     render_shards,
     salvage_shards,
 )
-from identbox.rendering.pool import RenderPool, worker_count
+from identbox.generation.simulation import Simulation, remove_blocks
+from identbox.rendering.pool import RenderPool, light_worker_count, worker_count
 from identbox.rendering.renderer import (
     LATENTS_ONLY,
     RenderSettings,
@@ -54,6 +56,7 @@ from identbox.scm.sampling import sample_splits
 MERGE_TRIES = 3
 # A dry run checks this many rows of each split, so that it stays quick at any size.
 _DRY_RUN_ROWS = 1_000_000
+_DRY_RUN_SIMULATED_ROWS = 64
 _RESUME = "Finished shards are kept: give the same command to resume."
 
 
@@ -76,6 +79,8 @@ class Run:
     # Given on a cluster's node, which then need not call the user's functions to compute it.
     known_latents_digest: str | None = None
     audits: bool = False
+    # The processes that simulate a dynamics. Unlike `workers`, they do not depend on the renderer.
+    simulation_workers: int = 1
 
     @cached_property
     def request(self) -> DatasetRequest:
@@ -83,11 +88,12 @@ class Run:
         model = self.config.model
         digest = self.known_latents_digest or (latents_digest(model) if model.has_own_latents else None)
         files = read_scene_files(self.config.scene, self.settings)
+        metadata = describe_dataset(self.config, self.settings, files, digest)
+        simulation = Simulation(
+            model, metadata.fingerprint, self.paths.simulated.absolute(), self.simulation_workers
+        )
         return DatasetRequest(
-            self.config,
-            self.settings,
-            describe_dataset(self.config, self.settings, files, digest),
-            files.paths,
+            self.config, self.settings, metadata, files.paths, simulation if model.engine else None
         )
 
     @property
@@ -107,12 +113,18 @@ class Run:
 
     def dry_run(self, measure: bool = True) -> estimate.Estimate:
         """Check that the model samples, and return an estimate. With `measure`, a few rows are timed."""
-        sample_splits(self.config.model, max_rows=_DRY_RUN_ROWS)
+        model, start = self.config.model, time.perf_counter()
+        max_rows = _DRY_RUN_SIMULATED_ROWS if model.engine else _DRY_RUN_ROWS
+        sample_splits(model, max_rows=max_rows)
+        row_seconds = (time.perf_counter() - start) / sum(
+            min(s.size, max_rows) for s in model.splits.values()
+        )
         if not measure:
             return self.expected_cost
         measured = estimate.measured_estimate(self.config, self.settings, self.workers)
         estimate.mention_faster_renderer(self.config, measured)
-        return measured
+        simulating = row_seconds * measured.rows / self.simulation_workers if model.engine else 0
+        return replace(measured, seconds=measured.seconds + simulating)
 
     def execute(self, progress: Progress, part: ShardPart | None = None) -> None:
         """Make the dataset on this machine, or with `part` render only some of its shards."""
@@ -120,7 +132,7 @@ class Run:
             if self.is_finished(progress):
                 return
             if self.settings == LATENTS_ONLY:
-                self._write_latents()
+                self._write_latents(progress)
                 return
             plan = self.prepare()
             if part:
@@ -174,10 +186,10 @@ class Run:
         """Make the checks that need no worker. Return the plan to resume, if there is one."""
         plan = planning.plan_to_resume(self.paths, self.request, self.overwrite)
         estimate.check_disk_space(self.paths, self.expected_cost, plan)
-        if plan is None:
-            sample_splits(self.config.model)
-        else:
+        if plan:
             self.output.had_plan = True
+        elif not self.config.model.engine:  # a simulation is too slow to run twice
+            sample_splits(self.config.model)
         resumed = " Resuming." if plan and self.paths.finished_shards() else ""
         renderer = describe_settings(self.config.scene, self.settings)
         notify(f"{self.expected_cost.observations:,} views, with {renderer}.{resumed}")
@@ -199,9 +211,9 @@ class Run:
                 pass
         return pickle_config(self.config, probe)
 
-    def publish_plan(self) -> Plan:
+    def publish_plan(self, progress: Progress = no_progress) -> Plan:
         """Sample the latents and write the plan, or return the one that another command wrote first."""
-        plan = planning.publish_plan(self.paths, self.request, self.overwrite)
+        plan = planning.publish_plan(self.paths, self.request, self.overwrite, progress)
         self.output.had_plan = True
         if self.output.was_finished_meanwhile():  # that is why there was no plan
             raise _FinishedElsewhereError
@@ -229,7 +241,7 @@ class Run:
                 if plan:
                     record_failure(plan, missing[0], error)
                 raise
-            plan = plan or self.publish_plan()
+            plan = plan or self.publish_plan(progress)
             self.salvage(plan, is_selected, progress)
             if shards := list(filter(is_selected, plan.shards())):
                 render_shards(plan, shards, partial(make_observer, self.config), pool, progress)
@@ -260,6 +272,7 @@ class Run:
 
     def clean_up(self) -> None:
         """Remove the parts of the finished run, and bring its preview up to date."""
+        remove_blocks(self.paths.simulated)
         has_parts = planned_fingerprint(self.paths) == self.metadata.fingerprint
         if has_parts or self.settings == LATENTS_ONLY:
             self.paths.preview.unlink(missing_ok=True)  # it would show the dataset that was replaced
@@ -268,11 +281,11 @@ class Run:
         if self.settings != LATENTS_ONLY and not self.paths.preview.exists():
             write_dataset_sheet(self.paths.out, self.paths.preview, self.config.scene.outputs)
 
-    def _write_latents(self) -> None:
+    def _write_latents(self, progress: Progress) -> None:
         estimate.check_disk_space(self.paths, self.expected_cost, None)
         self.paths.out.parent.mkdir(parents=True, exist_ok=True)
         with atomic_file(self.paths.out) as temporary:
-            planning.write_ground_truth(temporary, self.request)
+            planning.write_ground_truth(temporary, self.request, progress)
             self.output.check_replaceable()
         self.clean_up()
 
@@ -289,8 +302,9 @@ def prepare_run(
 ) -> Run:
     """Return the run for the options of `identbox.generate`, with its renderer and workers chosen."""
     paths = RunPaths(output_path(out, f"{config.name}.h5"))
+    simulating = light_worker_count(workers) if config.model.engine else 1
     if latents_only:
-        return Run(config, paths, LATENTS_ONLY, 1, overwrite)
+        return Run(config, paths, LATENTS_ONLY, 1, overwrite, simulation_workers=simulating)
     if renderer == "auto":  # a run keeps the renderer that it began with
         with contextlib.suppress(IdentboxError):
             existing_plan = read_plan(paths)
@@ -298,7 +312,7 @@ def prepare_run(
                 renderer = existing_plan.metadata.renderer
     settings = choose_renderer(config.scene, renderer, quality, device)
     count = worker_count(find_backend(config.scene, settings.renderer), settings.device, workers)
-    return Run(config, paths, settings, count, overwrite)
+    return Run(config, paths, settings, count, overwrite, simulation_workers=simulating)
 
 
 def _explain_error(error: Exception, paths: RunPaths, fingerprint: str, had_plan: bool) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from identbox.common.atomic import atomic_file
-from identbox.common.errors import DamagedFileError
+from identbox.common.errors import DamagedFileError, IdentboxError
 from identbox.common.progress import Progress
 from identbox.common.storage import exists, with_retries
 from identbox.dataset.hdf5.reader import DatasetFile
@@ -30,7 +30,7 @@ def _render_and_write(
 
 def _shard_writer(plan: Plan, shard: Shard) -> Callable[[Iterable[Observations]], None]:
     path, views = plan.prepare_shard_path(shard).absolute(), len(plan.metadata.view_names)
-    return partial(write_shard, path, plan.drafts.absolute(), shard, views, plan.metadata.fingerprint)
+    return partial(write_shard, path, plan.drafts.absolute(), shard, views, plan.metadata.identity)
 
 
 def render_shards(
@@ -107,6 +107,11 @@ def merge_shards(plan: Plan, scene: Scene, progress: Progress, before_rename: Ca
     damage: dict[Shard, DamagedFileError] = {}
     with atomic_file(plan.paths.out, folder=plan.drafts) as temporary:
         with_retries(plan.paths.plan, partial(shutil.copyfile, plan.paths.plan, temporary))
+        with DatasetFile(temporary) as copy:
+            if copy.metadata.identity != plan.metadata.identity:
+                raise IdentboxError(
+                    "another command has simulated the run again.\n  Give this command again."
+                )
         with DatasetWriter(temporary, sizes) as writer:
             for split in sizes:
                 for name, output in scene.outputs.items():
@@ -115,7 +120,7 @@ def merge_shards(plan: Plan, scene: Scene, progress: Progress, before_rename: Ca
             for shard in plan.shards():
                 try:
                     copy_shard(
-                        plan.paths.shard(shard.index), shard, plan.metadata.fingerprint, row_shapes, writer
+                        plan.paths.shard(shard.index), shard, plan.metadata.identity, row_shapes, writer
                     )
                 except DamagedFileError as error:
                     if not plan.is_current():

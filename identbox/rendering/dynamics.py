@@ -95,8 +95,8 @@ class Dynamics:
         values : mapping of str to ndarray of float64, shape (n,)
             What `step` is about to receive.
         placed : mapping of str to ndarray of bool, shape (n,)
-            For each of `state`, the rows whose value comes from the config and not from `step`: all rows at
-            the start, and later those that an intervention has just set.
+            For each name, the rows whose value the config has just set: all rows at the start, and later
+            those where an intervention has set the state, or where a variable among `causes` has changed.
 
         Returns
         -------

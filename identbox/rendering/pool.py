@@ -43,11 +43,18 @@ class WorkerError(IdentboxError):
 
 def worker_count(backend: Backend, device: str = "cpu", requested: int | None = None) -> int:
     """Return the number of rendering workers: `requested`, or 1 for a GPU, or as many as fit."""
-    if requested is not None:
-        return check_whole_number("--workers", requested, 1, limits.WORKERS)
-    if device != "cpu":
+    if requested is None and device != "cpu":
         return 1
-    return max_workers(_BYTES_PER_OWN_PROCESS if backend.own_process else _BYTES_PER_WORKER)
+    if requested is None and backend.own_process:
+        return max_workers(_BYTES_PER_OWN_PROCESS)
+    return light_worker_count(requested)
+
+
+def light_worker_count(requested: int | None = None) -> int:
+    """Return the number of workers that need no GPU and little memory: `requested`, or as many as fit."""
+    if requested is None:
+        return max_workers(_BYTES_PER_WORKER)
+    return check_whole_number("--workers", requested, 1, limits.WORKERS)
 
 
 class _RenderWorker(Worker):

@@ -1,6 +1,6 @@
 """Steps the rows of a split one call at a time, with actions that the caller chooses."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -78,6 +78,16 @@ class Episodes:
         if model.environments:
             arrays["environment"] = state.rows.environment.copy()
         return arrays
+
+    def with_arrays(self, state: State, arrays: Mapping[str, NDArray]) -> State:
+        """Return the state with the variables and the end of `arrays`, which are laid out as above."""
+        values = {
+            name: column
+            for key, _, names in self._model.variable_arrays
+            for name, column in zip(names, arrays[key].T.copy(), strict=True)
+        }
+        ended = {name: arrays[name] for name in ("terminated",) if name in state.records}
+        return replace(state, values=state.values | values, records=state.records | ended)
 
     def _by_group(self, rows: Rows, run: Callable[[Stepper, Mask | None], State]) -> State:
         """Return the states that `run` gives for the groups of environments, joined and checked."""

@@ -70,6 +70,12 @@ class SamplingFailures:
         self._rows.setdefault(fault, Counter())[view] += rows
         self._examples.setdefault(fault, example)
 
+    def update(self, other: "SamplingFailures") -> None:
+        """Add the failures of other rows of the same split."""
+        for fault, by_view in other._rows.items():
+            for view, rows in by_view.items():
+                self.add(fault, view, rows, other._examples[fault])
+
     def __bool__(self) -> bool:
         return bool(self._rows)
 

@@ -62,7 +62,7 @@ def sample_at(model: Model, split: Split, index: RowIndices) -> Arrays:
     Scattered rows cost little more than consecutive ones.
     """
     faults = SamplingFailures()
-    arrays = _collect(model, split, index, faults)
+    arrays = collect_rows(model, split, index, faults)
     if faults:
         raise ConfigError(faults.problems(split.name, len(index)).values())
     return arrays
@@ -78,7 +78,7 @@ def probe_rows(model: Model, split: Split, count: int) -> Arrays:
 
     Nothing is raised: values may be out of range, and failed rows are left out.
     """
-    arrays = _collect(
+    arrays = collect_rows(
         model, split, range(min(count, split.size) if split.table else count), SamplingFailures()
     )
     kept = np.isfinite(arrays["latents"]).all(axis=(1, 2))
@@ -99,7 +99,8 @@ def probe_functions(model: Model) -> None:
             pass
 
 
-def _collect(model: Model, split: Split, index: RowIndices, faults: SamplingFailures) -> Arrays:
+def collect_rows(model: Model, split: Split, index: RowIndices, faults: SamplingFailures) -> Arrays:
+    """Sample the rows with the given numbers. Failures are recorded in `faults`, and not raised."""
     arrays = empty_arrays(model, len(index))
     for first, block in _sample_blocks(model, split, index, faults):
         for name, array in block.items():

@@ -84,6 +84,8 @@ class Stepper:
         self._later = step_mechanisms(model, self._timeline, group)
         self._first_order, self._later_order = causal_order(parent_graph(self._first)), self._order()
         self._kept = [name for name in self._first if name not in self._timeline.moving]
+        inputs = self._engine.inputs.keys() - self._engine.parents.keys() if self._engine else set()
+        self._causes = inputs & self._first.keys()
         # These come from all environments, so that the states of different groups have the same keys.
         dos = [model.do, *(environment.do for environment in model.environments)]
         picked = self._timeline.intervene.targets if self._timeline.intervene else ()
@@ -142,7 +144,12 @@ class Stepper:
         """
         assert self._engine
         is_first = np.broadcast_to(state.rows.step == 0, len(state.rows))
-        placed = {name: is_first | state.targets.get(name, False) for name in self._engine.parents}
+        placed = dict.fromkeys(self._engine.inputs, is_first)
+        placed |= {
+            name: is_first | state.targets[name] for name in self._targets & self._engine.parents.keys()
+        }
+        for name in self._causes:
+            placed[name] = is_first | (state.values[name] != state.values[PREVIOUS + name])
         return self._engine.check({**self._past(state), **actions}, placed, state.rows)
 
     def as_view(self, state: State) -> SampledView:
@@ -193,6 +200,7 @@ class Stepper:
                 if name in self._held:
                     acts[name] = self._hold(name, layers, values, rows, picked)
         memory = self._memory(mechanisms, values, rows, picked, acts)
+        memory |= {PREVIOUS + name: values[PREVIOUS + name] for name in self._causes}
         if before:
             records |= self._outcomes(values, rows)
         return State(rows, {name: values[name] for name in (*self._later, STEP)} | memory, targets, records)

@@ -81,8 +81,18 @@ def test_the_example_works_in_every_command(pendulum):
 
 
 def test_the_example_runs_on_slurm(cluster, pendulum):
-    run_successfully(*GENERATE, "--slurm", "--partition", "main", "--tasks", 2, "--wait")
-    assert_same_dataset("pendulum.h5", identbox.generate("pendulum.yaml", "local.h5", n=30, workers=1))
+    options = ("--slurm", "--partition", "main", "--tasks", 2, "--wait")
+    run_successfully("generate", "--scm", EXAMPLE / "swing.yaml", "-n", 10, *options)
+    assert_same_dataset("swing.h5", identbox.generate(EXAMPLE / "swing.yaml", "local.h5", n=10, workers=1))
+    assert "each step is compared" in run_successfully("verify", "swing.h5", "--rerender", 1)
+
+
+def test_the_example_dynamics_swings_with_the_period_of_its_length(pendulum):
+    do = {"torque": 0, "length": 9.81 / np.pi**2}  # a period of two seconds, or 40 steps
+    sample = identbox.sample(EXAMPLE / "swing.yaml", n=5, do=do, overrides={"model.angle": 0.1})
+    np.testing.assert_allclose(sample.values[:, 20, 0], -0.1, atol=1e-3)
+    assert not sample.hits.any() and identbox.sample(EXAMPLE / "swing.yaml", n=20).hits.any()
+    assert "needs a factor 'angle'" in refusal(config({"z0": 0}, sequence={"steps": 2, "dynamics": "swing"}))
 
 
 @pytest.mark.parametrize(

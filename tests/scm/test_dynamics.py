@@ -59,6 +59,7 @@ def test_an_intervention_reaches_the_next_step_even_on_a_cause_that_was_left_out
     assert stopped.hidden[0, :, 0].tolist() == [0, 2, 0, 2, 4]
 
 
+@pytest.mark.slow
 def test_declared_parents_are_no_ground_truth():
     data = identbox.stream(cart())
     assert data.metadata.possible_edges == {

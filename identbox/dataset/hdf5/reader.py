@@ -188,7 +188,8 @@ class DatasetFile:
                 with translate_hdf5_errors(
                     checking.stream, partial(_damage_error, self._label, "its description")
                 ):
-                    if checking.file.attrs["fingerprint"] != self.metadata.fingerprint:
+                    found = checking.file.attrs
+                    if found["fingerprint"] + found.get("simulation_digest", "") != self.metadata.identity:
                         raise self._replaced_error()
         except (DamagedFileError, InputError):
             if file_stamp(self.path) not in (None, self._stamp):

@@ -95,6 +95,12 @@ class DatasetWriter:
                 split, name, ((start + row, view, encode_frame(rows[row, view])) for row, view in frames)
             )
 
+    def set_text(self, name: str, text: str) -> None:
+        """Store a field of the metadata that is known only after the arrays are written."""
+        with self._output.writing():
+            self._output.file.attrs[name] = text
+            write_text_checksums(self._output.file)
+
     def write_chunks(self, split: str, name: str, chunks: Iterable[tuple[int, int, bytes]]) -> None:
         """Store (row, view, chunk) triples in a declared array. The chunks come from `encode_frame`."""
         frames, waiting = Frames(self._arrays[split, name]), iter(chunks)
