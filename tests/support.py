@@ -66,3 +66,21 @@ def refusal(scm, **options):
     with pytest.raises(identbox.InputError) as caught:
         identbox.sample(scm, **options)
     return str(caught.value)
+
+
+def world(**sequence):
+    """Return a small config in which an agent pushes a cube of hidden mass, with a reward and an end."""
+    return {
+        "scene": {"shapes": ["cube"], "object_scale": 0.55, "resolution": 32, "ranges": {"pos_z": [-6, 0]}},
+        "splits": {"train": 3},
+        "model": {"pos_x": "uniform(-0.5, 0)", "pos_z": -0.8},
+        "hidden": {"mass": "uniform(1, 2)"},
+        "sequence": {
+            "steps": 13,
+            "actions": {"force_x": {"range": [-20, 20], "policy": "uniform(10, 20)"}},
+            "dynamics": "rigid_body",
+            "reward": "pos_x",
+            "terminated": "pos_x > 0.5",
+            **sequence,
+        },
+    }

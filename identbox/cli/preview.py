@@ -30,6 +30,7 @@ def command(
 ) -> None:
     """Draw sample rows of a config or a dataset, or write a report on it.
 
-    SOURCE is a dataset file, a YAML file or a name from 'identbox list'.
+    SOURCE is a dataset file, a YAML file or a name from 'identbox list'. With --do, an animation shows
+    each row beside its counterfactual.
     """
     click.echo(write_preview(open_subject(source, Overrides(**overrides), renderer), out, split, traverse))

@@ -129,6 +129,7 @@ def describe_dataset(
         dynamics=engine.name if engine else None,
         dynamics_version=engine.version if engine else None,
         possible_edges=possible_edges(model),
+        fps=engine.fps if engine else None,
         **factors_to_fields(model.factors.values()),
         **scene.stored_attributes(config.view_options),
     )

@@ -118,6 +118,8 @@ class Metadata:
         The ground-truth arrays that say what led to each step, such as `actions`, `reward` and `contacts`.
     dynamics, dynamics_version : str or None
         The type and the version of the sequence's dynamics.
+    fps : float or None
+        The steps in one second, if the dynamics has a setting of this name.
     possible_edges : dict or None
         The parents that the dynamics declares for each variable that it advances. Where a transition graph
         has one of these edges, it may act in some rows and steps, or never.
@@ -178,6 +180,7 @@ class Metadata:
     dynamics_version: str | None = None
     possible_edges: Graph | None = None
     simulation_digest: str | None = None
+    fps: float | None = None
 
     @property
     def identity(self) -> str:

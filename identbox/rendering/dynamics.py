@@ -15,6 +15,7 @@ class Dynamics:
 
     A subclass is a dataclass whose fields are its settings in a config. It must define `state` and `step`.
     It may define `causes`, `parents`, `outputs` and `check`. Raise `ValueError` in `state` to refuse a scene.
+    If it has a setting `fps`, the steps in one second, then animations play at that rate.
 
     Attributes
     ----------

@@ -8,27 +8,18 @@ from PIL import Image
 
 from identbox.common.atomic import atomic_file
 from identbox.common.errors import InputError
-from identbox.common.factors import Factor, factors_from_fields
+from identbox.common.factors import Factor
 from identbox.common.paths import check_folder, user_path
 from identbox.common.progress import notify
 from identbox.rendering.composite import scene_parts
-from identbox.reports.sheets import (
-    Tile,
-    draw_sheet,
-    format_value,
-    view_tiles,
-    views_sheet,
-)
+from identbox.reports.animations import Animation, animate_views, draw_grid, save_gif
+from identbox.reports.sheets import Tile, draw_sheet, format_value, views_sheet
 from identbox.reports.subject import Subject
 
 _SWEEP_STEPS = 8
 _ANIMATED_SWEEP_STEPS = 24
 _MAX_SWEPT_FACTORS = 24
-_ANIMATED_ROWS = 8
-_MAX_FRAMES = 100
-_TILES_PER_LINE = 4
-_STEP_MILLISECONDS = 400
-_SWEEP_MILLISECONDS = 120
+_SWEEP_SECONDS = 0.12
 _PDF_DPI = 128
 
 
@@ -50,24 +41,21 @@ def write_preview(subject: Subject, out: str | None, split: str | None, traverse
 
         page = html_report(subject, split)
     elif extension == ".gif":
-        frames = (_traversal_frames if traverse else _views_frames)(subject, split)
+        animation = (_animate_traversal if traverse else animate_views)(subject, split)
     else:
-        frames = [(_traversal_sheet if traverse else _rows_sheet)(subject, split)]
+        sheet = (_traversal_sheet if traverse else _rows_sheet)(subject, split)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as temporary:
         if extension == ".html":
             temporary.write_text(page, encoding="utf-8")
         elif extension == ".gif":
-            duration = _SWEEP_MILLISECONDS if traverse else _STEP_MILLISECONDS
-            frames[0].save(
-                temporary, "GIF", save_all=True, append_images=frames[1:], duration=duration, loop=0
-            )
+            save_gif(animation, temporary)
         elif extension == ".pdf":
             from matplotlib.image import imsave  # Pillow's PDF would hold a JPEG
 
-            imsave(temporary, np.asarray(frames[0]), format="pdf", dpi=_PDF_DPI)
+            imsave(temporary, np.asarray(sheet), format="pdf", dpi=_PDF_DPI)
         else:
-            frames[0].save(temporary, "PNG")
+            sheet.save(temporary, "PNG")
     return path
 
 
@@ -75,42 +63,18 @@ def _rows_sheet(subject: Subject, split: str) -> Image.Image:
     return views_sheet(subject.name, split, subject.metadata, subject.sheet_rows(split))
 
 
-def _views_frames(subject: Subject, split: str) -> list[Image.Image]:
-    """Return an animation's frames, one for each step or view."""
-    metadata = subject.metadata
-    if len(metadata.view_names) < 2:
-        raise InputError(
-            f"{subject.name} has one view, so nothing moves.\n  Add --traverse, or write a .png."
-        )
-    if len(metadata.view_names) > _MAX_FRAMES:
-        notify(f"The animation shows the first {_MAX_FRAMES} of {len(metadata.view_names)} steps.")
-    names, factors = metadata.view_names[:_MAX_FRAMES], factors_from_fields(metadata.factor_names, metadata)
-    rows = min(max(1, _ANIMATED_ROWS // (len(subject.arrays(split)) or 1)), subject.sizes[split])
-    shown = subject.rows(split, rows, len(names))
-    return [
-        _grid(
-            f"{subject.name}, {split}: {name}",
-            [tile for row in range(rows) for tile in view_tiles(shown, row, view, f"row {row}", factors)],
-        )
-        for view, name in enumerate(names)
-    ]
-
-
 def _traversal_sheet(subject: Subject, split: str) -> Image.Image:
     return draw_sheet(_traversal_title(subject, split), _sweeps(subject, split, _SWEEP_STEPS, repeat=False))
 
 
-def _traversal_frames(subject: Subject, split: str) -> list[Image.Image]:
+def _animate_traversal(subject: Subject, split: str) -> Animation:
     sweeps = _sweeps(subject, split, _ANIMATED_SWEEP_STEPS, repeat=True)
-    return [_grid(_traversal_title(subject, split), list(tiles)) for tiles in zip(*sweeps, strict=True)]
+    title = _traversal_title(subject, split)
+    return Animation([draw_grid(title, tiles) for tiles in zip(*sweeps, strict=True)], _SWEEP_SECONDS)
 
 
 def _traversal_title(subject: Subject, split: str) -> str:
     return f"{subject.name}: one factor at a time, from row 0 of {split}"
-
-
-def _grid(title: str, tiles: list[Tile]) -> Image.Image:
-    return draw_sheet(title, [tiles[n : n + _TILES_PER_LINE] for n in range(0, len(tiles), _TILES_PER_LINE)])
 
 
 def _sweeps(subject: Subject, split: str, steps: int, repeat: bool) -> list[list[Tile]]:

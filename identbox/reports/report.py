@@ -137,7 +137,7 @@ def _captions(rows: Sequence[Row], views: Sequence[str]) -> list[str]:
     """Return a line for each observation that is text."""
     return [
         f"row {number}, {view}: {as_text(np.asarray(caption)).item()}"
-        for number, (_, _, observations) in enumerate(rows)
+        for number, (_, observations) in enumerate(rows)
         for view, caption in zip(views, observations, strict=False)
         if caption.dtype.kind == "S"
     ]

@@ -1,10 +1,13 @@
 """Sheets: labelled grids of observations, drawn with Pillow."""
 
 import importlib.util
+import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +25,7 @@ _LINE_HEIGHT = 14
 # The space between a value and the next name, which is three times that after the value's own name.
 _VALUE_GAP = 9
 _TITLE_HEIGHT = 30
+_SUBTITLE_HEIGHT = 18
 _MAX_CAPTION_VALUES = 12
 _INK, _FAINT, _ACCENT = "#1b1b1b", "#555555", "#c2410c"
 _MAX_VIEWS = 8
@@ -32,8 +36,13 @@ _TEXT_FONT_SIZE = 15
 _MAX_TEXT_LENGTH = 200
 
 
-# A row's latents, its targets, and the observations of one array in its first views.
-Row = tuple[NDArray, NDArray, Sequence[NDArray]]
+class Row(NamedTuple):
+    """A row's ground truth by array name, and the observations of one array in its first views."""
+
+    truth: Mapping[str, NDArray]
+    observations: Sequence[NDArray]
+
+
 # The same rows for each array that is shown, by name: the scene's array and each modality's.
 RowsByArray = Mapping[str, Sequence[Row]]
 
@@ -47,6 +56,8 @@ class Tile:
     values: Mapping[str, str]
     # The names among `values` that are drawn in orange.
     highlighted: frozenset[str] = frozenset()
+    # The names that stay, like the highlighted ones, if there are too many values.
+    pinned: frozenset[str] = frozenset()
 
 
 def sheet_size(metadata: Metadata, arrays: int) -> tuple[int, int]:
@@ -61,18 +72,26 @@ def format_value(factor: Factor, value: float) -> str:
     return factor.categories[int(value)] if is_category else f"{value:z.2f}"
 
 
-def view_tile(row: Row, view: int, heading: str, factors: Sequence[Factor]) -> Tile:
+def step_labels(truth: Mapping[str, NDArray], step: int, metadata: Metadata) -> dict[str, str]:
+    """Return the actions that led to a step of one row, its reward, and whether the row has ended."""
+    labels = {}
+    for column, (name, action) in enumerate((metadata.actions or {}).items()):
+        labels[name] = format(truth["actions"][step, column], ".0f" if "choices" in action else "z.2f")
+    if metadata.reward:
+        labels["reward"] = f"{truth['reward'][step]:z.2f}"
+    if metadata.terminated:
+        labels["terminated"] = "yes" if truth["terminated"][step] else "no"
+    return labels
+
+
+def view_tile(row: Row, view: int, heading: str, metadata: Metadata) -> Tile:
     """Return the tile for one view of a row, with its targets highlighted."""
-    latents, targets, observations = row
-    return Tile(
-        observations[view],
-        heading,
-        {
-            factor.name: format_value(factor, value)
-            for factor, value in zip(factors, latents[view], strict=True)
-        },
-        frozenset(factor.name for factor, is_target in zip(factors, targets[view], strict=True) if is_target),
-    )
+    factors = factors_from_fields(metadata.factor_names, metadata)
+    latents, targets = row.truth["latents"][view], row.truth["targets"][view]
+    values = {factor.name: format_value(factor, x) for factor, x in zip(factors, latents, strict=True)}
+    labels = step_labels(row.truth, view, metadata)
+    highlighted = frozenset(itertools.compress(values, targets))
+    return Tile(row.observations[view], heading, values | labels, highlighted, frozenset(labels))
 
 
 def read_view(file: DatasetFile, split: str, name: str, row: int, view: int) -> NDArray:
@@ -84,21 +103,18 @@ def read_view(file: DatasetFile, split: str, name: str, row: int, view: int) -> 
 def read_rows(file: DatasetFile, split: str, observed: str, count: int, views: int) -> list[Row]:
     """Read the first `count` rows of a split, with thumbnails of the array `observed` in the first views."""
     return [
-        (
-            file.read(split, "latents", row),
-            file.read(split, "targets", row),
+        Row(
+            {name: array[0] for name, array in file.ground_truth(split, np.array([row])).items()},
             [thumbnail(read_view(file, split, observed, row, view)) for view in range(views)],
         )
         for row in range(min(count, file.sizes[split]))
     ]
 
 
-def view_tiles(
-    shown: RowsByArray, row: int, view: int, heading: str, factors: Sequence[Factor]
-) -> list[Tile]:
+def view_tiles(shown: RowsByArray, row: int, view: int, heading: str, metadata: Metadata) -> list[Tile]:
     """Return a tile for each array in one view of a row. Only the first lists the factors' values."""
     first, *others = (
-        view_tile(rows[row], view, f"{heading}: {name}" if len(shown) > 1 else heading, factors)
+        view_tile(rows[row], view, f"{heading}: {name}" if len(shown) > 1 else heading, metadata)
         for name, rows in shown.items()
     )
     return [first, *(replace(tile, values={}) for tile in others)]
@@ -108,15 +124,12 @@ def views_sheet(
     name: str, split: str, metadata: Metadata, shown: RowsByArray, across: int = _TILES_PER_LINE
 ) -> Image.Image:
     """Draw a sheet on which each row's views and modalities stand side by side, `across` tiles to a line."""
-    factors, (_, views) = (
-        factors_from_fields(metadata.factor_names, metadata),
-        sheet_size(metadata, len(shown)),
-    )
+    _, views = sheet_size(metadata, len(shown))
     tiles = [
         tile
         for row in range(len(next(iter(shown.values()))))
         for view, label in enumerate(metadata.view_names[:views])
-        for tile in view_tiles(shown, row, view, f"row {row}, {label}", factors)
+        for tile in view_tiles(shown, row, view, f"row {row}, {label}", metadata)
     ]
     # A line holds whole rows, unless even one row is too long for it.
     tiles_per_row = views * len(shown)
@@ -135,8 +148,8 @@ def write_dataset_sheet(dataset: Path, path: Path, outputs: Collection[str]) -> 
         views_sheet(dataset.name, split, file.metadata, shown).save(temporary, "PNG")
 
 
-def draw_sheet(title: str, lines: Sequence[Sequence[Tile]]) -> Image.Image:
-    """Draw lines of tiles below a title."""
+def draw_sheet(title: str, lines: Sequence[Sequence[Tile]], subtitles: Sequence[str] = ()) -> Image.Image:
+    """Draw lines of tiles below a title, and below any subtitles, which are orange."""
     captions = [_caption(tile) for line in lines for tile in line]
     # Two columns, unless a name would then have to be cut.
     texts = {f"{name} {value}" for pairs in captions for name, value in pairs}
@@ -151,13 +164,18 @@ def draw_sheet(title: str, lines: Sequence[Sequence[Tile]]) -> Image.Image:
         TILE_SIZE + _GAP,
         TILE_SIZE + _LINE_HEIGHT * (1 + math.ceil(caption_values / columns)) + 2 * _GAP,
     )
-    size = (step_x * max(map(len, lines)) + _GAP, step_y * len(lines) + _TITLE_HEIGHT)
+    header = _TITLE_HEIGHT + _SUBTITLE_HEIGHT * len(subtitles)
+    size = (step_x * max(map(len, lines)) + _GAP, step_y * len(lines) + header)
     sheet = Image.new("RGB", size, "white")
     draw = ImageDraw.Draw(sheet)
     draw.text((_GAP, _GAP), shorten(title, size[0] // 8), _INK, _font(14))
+    for index, subtitle in enumerate(subtitles, 1):
+        draw.text(
+            (_GAP, _GAP + index * _SUBTITLE_HEIGHT + 1), shorten(subtitle, size[0] // 7), _ACCENT, _font(12)
+        )
     for down, line in enumerate(lines):
         for across, tile in enumerate(line):
-            x, y = _GAP + across * step_x, _TITLE_HEIGHT + down * step_y
+            x, y = _GAP + across * step_x, header + down * step_y
             sheet.paste(picture(tile.observation), (x, y))
             draw.rectangle((x, y, x + TILE_SIZE - 1, y + TILE_SIZE - 1), outline="#d4d4d4")
             draw.text((x, y + TILE_SIZE + 2), shorten(tile.heading, 36), _INK, font)
@@ -174,14 +192,16 @@ def draw_sheet(title: str, lines: Sequence[Sequence[Tile]]) -> Image.Image:
 
 
 def _caption(tile: Tile) -> list[tuple[str, str]]:
-    """Return the names and values below a tile. If there are too many, the highlighted ones are kept."""
+    """Return the names and values below a tile. If there are too many, the important ones are kept."""
     if len(tile.values) <= _MAX_CAPTION_VALUES:
         return list(tile.values.items())
-    kept = sorted(tile.values, key=lambda name: name not in tile.highlighted)[: _MAX_CAPTION_VALUES - 1]
+    ranked = sorted(tile.values, key=lambda name: (name not in tile.highlighted, name not in tile.pinned))
+    kept = ranked[: _MAX_CAPTION_VALUES - 1]
     more = (f"and {len(tile.values) - len(kept):,} more", "")
     return [*(pair for pair in tile.values.items() if pair[0] in kept), more]
 
 
+@cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
     """Return Matplotlib's font without importing Matplotlib. Pillow's lacks accents and Greek letters."""
     spec = importlib.util.find_spec("matplotlib")

@@ -1,8 +1,8 @@
 """One interface to a config or a dataset file, for previews, reports and the explorer."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +23,9 @@ from identbox.dataset.metadata import Metadata, main_arrays, observed_names
 from identbox.rendering.observer import Observer, render_rows
 from identbox.rendering.renderer import LATENTS_ONLY, RenderSettings, choose_renderer, quickest_renderer
 from identbox.rendering.scene import Scene, scene_class_or_base
-from identbox.reports.sheets import RowsByArray, read_rows, sheet_size
+from identbox.reports.sheets import Row, RowsByArray, read_rows, sheet_size
 from identbox.scm.model import Split
-from identbox.scm.sampling import probe_latents, sample_at, sample_rows, values_per_row
+from identbox.scm.sampling import Arrays, probe_latents, sample_at, sample_rows, values_per_row
 
 _MAX_ROWS = 10_000
 _MAX_VALUES = 5_000_000
@@ -42,6 +42,9 @@ class Subject:
     renderer: str
     given_config: Config | None = None
     file: DatasetFile | None = None
+    # If `--do` was given: its texts, and a function that opens the same config without them.
+    interventions: tuple[str, ...] = ()
+    open_factual: Callable[[], "Subject"] | None = None
 
     @cached_property
     def config(self) -> Config | None:
@@ -79,14 +82,14 @@ class Subject:
             raise InputError(f"{self.name} has no split '{name}'. {suggest(name, self.sizes)}")
         return name
 
-    def truth(self, split: str, count: int) -> tuple[NDArray, NDArray]:
-        """Return the observer's inputs, which start with the latents, and the targets of the first rows."""
-        rows = slice(min(count, self.sizes[split]))
+    def truth(self, split: str, count: int) -> tuple[NDArray, Arrays]:
+        """Return the observer's inputs, which start with the latents, and the first rows' ground truth."""
+        count = min(count, self.sizes[split])
         if self.file:
-            return self.file.inputs(split, rows), self.file.read(split, "targets", rows)
+            return self.file.inputs(split, slice(count)), self.file.ground_truth(split, np.arange(count))
         assert self.config
-        arrays = sample_rows(self.config.model, self.config.split(split), 0, rows.stop)
-        return observer_inputs(self.config, arrays), arrays["targets"]
+        arrays = sample_rows(self.config.model, self.config.split(split), 0, count)
+        return observer_inputs(self.config, arrays), arrays
 
     def arrays(self, split: str) -> list[str]:
         """Return the arrays that are shown: the scene's first, each modality's, and converted captions."""
@@ -103,10 +106,10 @@ class Subject:
         """Return the first rows in their first views. They are rendered unless the file has observations."""
         if self.file and self._stored_arrays(split):
             return {name: read_rows(self.file, split, name, count, views) for name in self.arrays(split)}
-        inputs, targets = self.truth(split, count)
-        latents = inputs[..., : len(self.metadata.factor_names)]
+        inputs, arrays = self.truth(split, count)
+        truths = [{name: array[row] for name, array in arrays.items()} for row in range(len(inputs))]
         return {
-            name: list(zip(latents, targets, array, strict=True))
+            name: list(map(Row, truths, array))
             for name, array in self.render(inputs[:, :views], split).items()
         }
 
@@ -194,4 +197,8 @@ def open_subject(source: str, overrides: Overrides, renderer: str) -> Subject:
         return Subject(path.name, file.metadata, file.sizes, renderer, file=file)
     config = load_config(source, overrides)
     sizes = {name: split.size for name, split in config.model.splits.items()}
-    return Subject(config.name, describe_dataset(config, LATENTS_ONLY), sizes, renderer, given_config=config)
+    subject = Subject(config.name, describe_dataset(config, LATENTS_ONLY), sizes, renderer, config)
+    if not overrides.do:
+        return subject
+    factual = partial(open_subject, source, replace(overrides, do=None), renderer)
+    return replace(subject, interventions=tuple(overrides.do), open_factual=factual)

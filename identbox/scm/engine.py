@@ -38,6 +38,12 @@ class Engine:
     outputs: Mapping[str, Layout]
     is_built_in: bool
 
+    @property
+    def fps(self) -> float | None:
+        """The steps in one second, if the plug-in states them."""
+        fps = getattr(self.plugin, "fps", None)
+        return float(fps) if isinstance(fps, int | float) and 0 < fps < np.inf else None
+
     def read(self, values: Values, count: int) -> dict[str, Column]:
         """Return the plug-in's inputs. They are copies, since it may overwrite them."""
         return {

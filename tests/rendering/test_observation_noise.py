@@ -60,7 +60,7 @@ def test_rerendering_and_previews_repeat_it():
     path = str(identbox.generate("sparse_balls", n=100, overrides=NOISY, workers=2))
     assert run_cli("verify", path, "--rerender", 6).exit_code == 0
     shown = open_subject("sparse_balls", Overrides(overrides=NOISY), "auto").rows("train", 3, 2)
-    assert (shown["images"][2][2] == identbox.load(path)[2]["images"]).all()
+    assert (shown["images"][2].observations == identbox.load(path)[2]["images"]).all()
 
 
 def test_masks_and_depth_stay_exact():

@@ -10,7 +10,8 @@ from support import config, run_cli
 
 import identbox
 from identbox.config.overrides import Overrides
-from identbox.reports.sheets import Tile, draw_sheet, view_tile
+from identbox.dataset.metadata import Metadata
+from identbox.reports.sheets import Row, Tile, draw_sheet, view_tile
 from identbox.reports.subject import open_subject
 
 pytestmark = pytest.mark.filterwarnings("ignore::identbox.IdentboxWarning")
@@ -42,10 +43,9 @@ def test_a_sheet_shows_the_rows_own_images():
 
 
 def test_a_tile_names_categories():
-    row = (np.array([[1.0, -0.001]]), np.array([[False, True]]), [np.zeros(2)])
-    tile = view_tile(
-        row, 0, "", [identbox.Factor("shape", categories=("cube", "cone")), identbox.Factor("x")]
-    )
+    row = Row({"latents": np.array([[1.0, -0.001]]), "targets": np.array([[False, True]])}, [np.zeros(2)])
+    metadata = Metadata(("shape", "x"), ("a",), (), "", categorical_factors={"shape": ["cube", "cone"]})
+    tile = view_tile(row, 0, "", metadata)
     assert (tile.values, tile.highlighted) == ({"shape": "cone", "x": "0.00"}, {"x"})
 
 
