@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import blender, conversion, explorer, kernels, models, scale, speed
+from benchmarks import blender, conversion, explorer, kernels, models, physics, scale, speed
 from benchmarks.measuring import DATA, Benchmark, Part, Row
 
 DEFAULT_PARTS: dict[str, Part] = {
@@ -30,6 +30,7 @@ PARTS: dict[str, Part] = {
     "explore": explorer.requests,
     "language": models.language,
     "mixings": models.mixings,
+    "physics": physics.physics,
     "latents": scale.latents,
     "limits": scale.limits,
     "shards": scale.shards,
@@ -48,7 +49,11 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("commit", help="the commit to compare with, such as HEAD or a release")
     add("parts", nargs="*", metavar="part", help=f"default: {' '.join(DEFAULT_PARTS)}")
-    add("--rows", type=int, help="the number of rows in generate, convert, dsprites, language and full")
+    add(
+        "--rows",
+        type=int,
+        help="the number of rows in generate, convert, dsprites, language, physics and full",
+    )
     add("--rounds", type=int, default=7, help="how often short measurements repeat; the median counts")
     add("--scratch", type=Path, help="a folder for temporary files; 'full' needs 16 GB")
     add("--fresh", type=Path, default=DATA / "cycles_fresh", help="poses from scripts/render_references.py")

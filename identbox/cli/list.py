@@ -12,6 +12,7 @@ from identbox.exchange.published import DATASETS, IDENT_DATASETS
 
 _HEADINGS = {
     "example": "Examples",
+    "world": "Videos with rigid-body physics (docs/reference/physics.md)",
     "experiment": "The experiments of docs/reference/results.md",
     "published": "The 3DIdentBox datasets: download them, or render them at the paper's sizes",
     "family": "The rest of the 3DIdent family, as recipes to render and edit (docs/guides/3dident-family.md)",

@@ -67,6 +67,8 @@ def test_the_stored_config_gives_the_same_latents(name):
     with open("stored.yaml", "w", encoding="utf-8") as file:  # noqa: PTH123
         file.write(original.text)
     short = {"sequence.steps": 8, "sequence.burn_in": 2} if len(original.model.view_names) > 100 else None
+    if bundled_configs()[name].parent.name == "worlds":
+        short = {"sequence.steps": 2}
     for split in original.model.splits:
         stored, bundled = (identbox.sample(scm, split, 20, overrides=short) for scm in ("stored.yaml", name))
         assert (stored.values == bundled.values).all()

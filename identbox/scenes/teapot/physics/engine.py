@@ -30,8 +30,9 @@ _SPRING = 0.004
 _NOSLIP_SWEEPS = 4
 # Bodies bounce if they meet faster than they would fall after this many substeps.
 _BOUNCE_SUBSTEPS = 3
-# How often an impact is solved to make its normal forces and its friction agree.
+# An impact is solved again, at most this often, until its normal forces and its friction agree this well.
 _IMPACT_ROUNDS = 6
+_IMPACT_TOLERANCE = 1e-4
 # The walls stop a ball of this radius around each object's origin.
 _MARKER_RADIUS = 0.01
 
@@ -192,7 +193,10 @@ class Engine:
             mujoco.mj_mulJacTVec(model, data, force[0], friction)
             mujoco.mj_solveM(model, data, acceleration, force)
             mujoco.mj_mulJacVec(model, data, response, acceleration[0])
-            data.efc_aref[normal] = wanted - response[normal]
+            corrected = wanted - response[normal]
+            if abs(corrected - data.efc_aref[normal]).max() <= _IMPACT_TOLERANCE * abs(wanted).max():
+                break
+            data.efc_aref[normal] = corrected
             mujoco.mj_fwdConstraint(model, data)
         # With friction, an exact restitution can create energy (Kane's paradox). The first aim cannot.
         mujoco.mj_mulJacVec(model, data, response, data.qacc)
