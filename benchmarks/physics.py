@@ -60,7 +60,7 @@ def mujoco_seconds(dynamics: RigidBody, sample: Sample) -> tuple[float, float]:
 def physics(benchmark: Benchmark) -> Iterator[Row]:
     """Time the sampling of three rigid bodies, against MuJoCo's stepping from the same states."""
     yield "for one simulated second", "sampling", "`mj_step`", "ratio", "with soft contacts", "ratio"
-    rows = benchmark.options.rows or 32
+    rows = benchmark.options.rows or 64
     for title, source in (
         ("three balls that bounce", three_bodies("sphere", "uniform(0, 1)", 0.8)),
         ("three cubes that slide", three_bodies("cube", "-0.85088", 0.3)),
