@@ -22,8 +22,10 @@ from identbox.scenes.teapot.stage import stage
 _MAX_OVERLAP = 0.02
 # In one substep, a body may move by this fraction of its radius, and turn by this many radians.
 _MAX_MOTION = 0.25
-# A smaller change of a position or an angle is rounding, and is dropped.
-_ROUNDING = 1e-12
+# A part of a body's motion that is below this fraction of its speed is an error of the solver, or of rounding
+# in free flight. It is dropped, so that a variable that symmetry holds constant is stored as a constant.
+_SOLVER_ERROR = 1e-4
+_ROUNDING_ERROR = 1e-10
 # A body rests if it moves less than it would fall in this many substeps.
 _RESTING_SUBSTEPS = 2.5
 # The engine lets a body that friction holds creep, at up to the speed that its force gives in this many.
@@ -133,10 +135,12 @@ class Simulation:
             return [math.nan] * len(STATE) * len(bodies), touched
         moving = {n + 1 for n, body in enumerate(bodies) if not self._rests(body, ends[n], row.gravity)}
         moving = moving.union(*(group for group in groups if group & moving))
+        in_contact = {number for pair in touched for number in pair}
         state: list[float] = []
         for index, values in enumerate(row.objects):
             if index + 1 in moving:
-                state += self._state(index, values, bodies[index], ends[index])
+                error = _SOLVER_ERROR if index + 1 in in_contact else _ROUNDING_ERROR
+                state += self._state(index, values, bodies[index], ends[index], error)
             else:
                 state += [*values.pose, *[0.0] * 6]
         return state, touched
@@ -154,21 +158,25 @@ class Simulation:
         distance = max(math.dist(body.start.position, end.position), radius * turn)
         return distance < gravity * seconds**2 / 2 + creep * self.substeps * self.timestep
 
-    def _state(self, index: int, values: ObjectValues, body: Body, end: Motion) -> list[float]:
+    def _state(self, index: int, values: ObjectValues, body: Body, end: Motion, error: float) -> list[float]:
         """Return the state of a body that has moved. A factor that did not change keeps its bits."""
         start, centre = body.start, body.solid.centre
         old, new = rotate(start.orientation, centre), rotate(end.orientation, centre)
         changes = [end.position[n] - start.position[n] - body.size * (new[n] - old[n]) for n in range(3)]
         changes += euler_change(self._pose(index, values)[3:], end.orientation)
+        radius = body.solid.radius * body.size
+        speed = max(math.hypot(*each.velocity) + radius * math.hypot(*each.spin) for each in (start, end))
+        smallest = [error * speed] * 3 + [error * speed / radius] * 3
         pose = list(values.pose)
         for n, (_, half_range) in enumerate(self._poses[index]):
-            if abs(changes[n]) > _ROUNDING:
+            if abs(changes[n]) > smallest[n] * self.substeps * self.timestep:
                 pose[n] += changes[n] / half_range
             if abs(pose[n]) > 1:
                 # An angle goes round. A position has crossed a wall in the last substeps, and is put back.
                 back = math.copysign(math.tau / half_range, pose[n]) if n >= 3 else 0
                 pose[n] = min(max(pose[n] - back, -1.0), 1.0)
-        return [*pose, *end.velocity, *rotate(end.orientation, end.spin)]
+        rates = zip([*end.velocity, *rotate(end.orientation, end.spin)], smallest, strict=True)
+        return pose + [rate if abs(rate) > least else 0.0 for rate, least in rates]
 
 
 def _scale(scene: TeapotScene, name: str) -> _Scale:

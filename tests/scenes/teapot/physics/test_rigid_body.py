@@ -299,3 +299,11 @@ def test_without_mujoco_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setattr(rigid_body, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install \"\.\[physics\]\""):
         World().run(1, pos_z=9)
+
+
+def test_a_motion_in_one_plane_leaves_the_other_variables_constant(two):
+    start = {"shape_1": CUBE, "pos_z_0": 2, "pos_z_1": R, "pos_y_1": 4, "friction_1": 0.3}
+    run = two.run(16, velocity_y_0=[7, 8, 9], mass_1=[0.5, 1, 3], restitution_0=0.6, **start)
+    assert (run["pos_y_1"][:, -1] > 4.5).all()
+    for name in ("pos_x", "rot_y", "rot_z", "velocity_x", "spin_y", "spin_z"):
+        assert_array_equal([run[name + "_0"], run[name + "_1"]], 0, name)
