@@ -133,8 +133,12 @@ class Simulation:
         touched, groups = engine.advance(bodies, self.substeps)
         if (ends := engine.motions()) is None:
             return [math.nan] * len(STATE) * len(bodies), touched
-        moving = {n + 1 for n, body in enumerate(bodies) if not self._rests(body, ends[n], row.gravity)}
-        moving = moving.union(*(group for group in groups if group & moving))
+        moving = {
+            number
+            for group in groups
+            if not self._rests([(bodies[n - 1], ends[n - 1]) for n in sorted(group)], row.gravity)
+            for number in group
+        }
         in_contact = {number for pair in touched for number in pair}
         state: list[float] = []
         for index, values in enumerate(row.objects):
@@ -145,18 +149,24 @@ class Simulation:
                 state += [*values.pose, *[0.0] * 6]
         return state, touched
 
-    def _rests(self, body: Body, end: Motion, gravity: float) -> bool:
-        """Return whether a body only trembled. It then stays exactly as it was, whatever its causes are."""
-        push, lift = math.hypot(*body.force[:2]) / body.mass, body.force[2] / body.mass
-        if lift > gravity or push > body.friction * (gravity - lift):
-            return False
-        radius, seconds = body.solid.radius * body.size, _RESTING_SUBSTEPS * self.timestep
-        creep = _CREEP_SUBSTEPS * self.timestep * push
-        if max(math.hypot(*end.velocity), radius * math.hypot(*end.spin)) >= gravity * seconds + creep:
-            return False
-        turn = 2 * math.dist(body.start.orientation, end.orientation)
-        distance = max(math.dist(body.start.position, end.position), radius * turn)
-        return distance < gravity * seconds**2 / 2 + creep * self.substeps * self.timestep
+    def _rests(self, group: Sequence[tuple[Body, Motion]], gravity: float) -> bool:
+        """Return whether touching bodies only trembled. They then keep their state, whatever their causes."""
+        seconds, creep = _RESTING_SUBSTEPS * self.timestep, 0.0
+        if any(any(body.force) for body, _ in group):
+            pushes = [math.hypot(*body.force[:2]) for body, _ in group]
+            weight = sum(body.mass * gravity - body.force[2] for body, _ in group)
+            if weight < 0 or sum(pushes) > weight * min(body.friction for body, _ in group):
+                return False
+            creep = _CREEP_SUBSTEPS * self.timestep * sum(pushes) / sum(body.mass for body, _ in group)
+        for body, end in group:
+            radius = body.solid.radius * body.size
+            if max(math.hypot(*end.velocity), radius * math.hypot(*end.spin)) >= gravity * seconds + creep:
+                return False
+            turn = 2 * math.dist(body.start.orientation, end.orientation)
+            distance = max(math.dist(body.start.position, end.position), radius * turn)
+            if distance >= gravity * seconds**2 / 2 + creep * self.substeps * self.timestep:
+                return False
+        return True
 
     def _state(self, index: int, values: ObjectValues, body: Body, end: Motion, error: float) -> list[float]:
         """Return the state of a body that has moved. A factor that did not change keeps its bits."""

@@ -157,7 +157,8 @@ def test_a_range_that_ends_above_the_floor_carries_the_body():
 
 
 def test_resting_bodies_stay_exactly(two):
-    cubes = {"shape_0": CUBE, "shape_1": [CUBE, SPHERE, CYLINDER], "pos_x_1": 0.5, "rot_z_0": 0.1}
+    cubes = {"shape_0": CUBE, "shape_1": [SPHERE, CUBE, CYLINDER], "pos_x_1": 0.5, "rot_z_0": 0.1}
+    cubes |= {"force_y_0": [0, 6, 2]}  # less than friction holds
     run = two.run(6, pos_z_0=R, pos_z_1=3 * R, mass_1=[1000, 1, 0.001], restitution_0=[0, 1, 0.5], **cubes)
     for name in two.dynamics.state:
         assert_array_equal(run[name], run[name][:, :1].repeat(7, axis=1), name)
