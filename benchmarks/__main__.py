@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import blender, conversion, explorer, kernels, models, physics, scale, speed
+from benchmarks import blender, conversion, environments, explorer, kernels, models, physics, scale, speed
 from benchmarks.measuring import DATA, Benchmark, Part, Row
 
 DEFAULT_PARTS: dict[str, Part] = {
@@ -27,6 +27,7 @@ PARTS: dict[str, Part] = {
     "kernels": kernels.stages,
     "convert": conversion.convert,
     "dsprites": conversion.dsprites,
+    "environments": environments.steps,
     "explore": explorer.requests,
     "language": models.language,
     "mixings": models.mixings,
@@ -39,7 +40,7 @@ PARTS: dict[str, Part] = {
 
 
 def parse_arguments() -> argparse.Namespace:
-    summaries = (f"  {name:<10}{str(part.__doc__).splitlines()[0]}" for name, part in PARTS.items())
+    summaries = (f"  {name:<14}{str(part.__doc__).splitlines()[0]}" for name, part in PARTS.items())
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,

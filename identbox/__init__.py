@@ -10,6 +10,7 @@ Make and read data:
 - `stream` gives the same rows with no file, and `RowSampler` shuffles them for PyTorch.
 - `sample` gives only the ground truth, as a `Sample`.
 - `render` renders a table of factor values that you supply.
+- `make_env` turns a sequence into a Gymnasium environment.
 - `convert` makes a dataset file from other people's images and labels.
 
 Score a method:
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from identbox.dataset.streams import stream
     from identbox.exchange.convert import convert
     from identbox.generation.generate import generate
+    from identbox.gym.make import make_env
     from identbox.learners.baseline import baseline
     from identbox.learners.supervision import supervision
     from identbox.rendering.dynamics import Dynamics
@@ -78,6 +80,7 @@ __all__ = [
     "evaluate_counterfactuals",
     "generate",
     "load",
+    "make_env",
     "metrics",
     "render",
     "sample",
@@ -102,6 +105,7 @@ _MODULES = {
     "evaluate_counterfactuals": "scoring.counterfactuals.evaluate",
     "generate": "generation.generate",
     "load": "dataset.file_dataset",
+    "make_env": "gym.make",
     "render": "dataset.render",
     "sample": "dataset.samples",
     "stream": "dataset.streams",

@@ -102,6 +102,38 @@ class Observer:
         self, latents: Latents, renderer: Renderer, first_view: int = 0, rows: Sequence[int] | None = None
     ) -> Observations:
         """Return each output as [rows, views, ...]. `rows` numbers the rows if they are not consecutive."""
+        arrays = self._render(latents, renderer, first_view)
+        if self._address and len(latents):
+            for name, std in self._noise.items():
+                for view, clean in enumerate(arrays[name].swapaxes(0, 1), first_view):
+                    clean[...] = add_noise(clean, std, self._address, view, name, rows)
+        return arrays
+
+    def observe_at(
+        self, latents: Latents, renderer: Renderer, views: NDArray[np.int64], rows: NDArray[np.int64]
+    ) -> Observations:
+        """Return each output as [rows, 1, ...], for rows that are each at a view of their own.
+
+        Rows whose views have equal options are rendered together.
+        """
+        listed = views.tolist()
+        options = [self._options[view] for view in listed]
+        if options.count(options[0]) == len(options):
+            arrays = self._render(latents, renderer, listed[0])
+        else:
+            arrays = empty_observations(renderer.outputs, latents)
+            for view in set(listed):
+                for name, part in self._render(latents[views == view], renderer, view).items():
+                    arrays[name][views == view] = part
+        if self._address:
+            for (name, std), view in itertools.product(self._noise.items(), set(listed)):
+                at = views == view
+                arrays[name][at] = add_noise(
+                    arrays[name][at], std, self._address, view, name, rows[at].tolist()
+                )
+        return arrays
+
+    def _render(self, latents: Latents, renderer: Renderer, first_view: int) -> Observations:
         arrays = empty_observations(renderer.outputs, latents)
         # Small batches are still in the processor's cache when they are copied.
         for batch, _ in split_into_batches((len(latents), 1), self._view_bytes):
@@ -111,10 +143,6 @@ class Observer:
                 factors[:, self._columns] = latents[batch, view]
                 out = {name: array[batch, view] for name, array in arrays.items()}
                 renderer.render(factors, self._options[first_view + view], out)
-        if self._address and len(latents):
-            for name, std in self._noise.items():
-                for view, clean in enumerate(arrays[name].swapaxes(0, 1), first_view):
-                    clean[...] = add_noise(clean, std, self._address, view, name, rows)
         return arrays
 
     def batches(self, latents: Latents, renderer: Renderer) -> Iterator[Observations]:
