@@ -8,13 +8,14 @@ import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from identbox.common.errors import Place, Problem
+from identbox.scm import unchecked
 from identbox.scm.expression import (
     Apply,
     Call,
@@ -239,6 +240,11 @@ def evaluate(
 ) -> Column:
     """Return the values that `expression` gives `variable`, on all `rows` or on those that `where` marks."""
     with np.errstate(all="ignore"):
+        is_later_step = not isinstance(rows.step, int) or rows.step > 0
+        if is_later_step and expression.is_simple and len(rows) <= unchecked.MAX_ROWS:
+            noise = partial(rows.noise, scope, variable)
+            if (result := unchecked.try_evaluate(expression.root, values, len(rows), noise)) is not None:
+                return result if where is None else result[where]
         evaluation = _Evaluation(_Context(expression, scope, variable, values, rows), variable, rows, None)
         return (evaluation if where is None else evaluation.where(where)).value(expression.root)
 

@@ -221,6 +221,14 @@ class Expression:
         """The names of all variables that the expression reads."""
         return self.contents.variables
 
+    @cached_property
+    def is_simple(self) -> bool:
+        """Whether it is a computation from numbers, variables, operations and choices alone."""
+        return isinstance(self.root, Apply | Select) and all(
+            isinstance(term, Variable | Select) or (isinstance(term, Apply) and term.name != "balanced")
+            for term in _walk(self.root, lambda term: term.parts)
+        )
+
     @property
     def is_random(self) -> bool:
         """Whether the expression holds a draw or reads the environment."""

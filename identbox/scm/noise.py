@@ -6,7 +6,10 @@ uses NumPy's raw Philox stream, which NumPy keeps stable, and none of its distri
 
 import hashlib
 import json
+import struct
+import threading
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,20 +23,38 @@ _WORDS_PER_COUNTER_STEP = 4
 _MULTIPLIERS = np.array([[0xD2E7470EE14C6C93], [0xCA5A826395121157]], np.uint64)
 _KEY_STEPS = np.array([[0x9E3779B97F4A7C15], [0xBB67AE8584CAA73B]], np.uint64)
 _ROUNDS = 10
-_ANY_SEED = np.random.SeedSequence(0)
+_KEY_WORDS = struct.Struct("<2Q")
+_DROPPED_BITS, _BITS_OF_ONE = np.uint64(12), np.float64(1).view(np.uint64)
 _HALF, _LOW_HALF = np.uint64(32), np.uint64(2**32 - 1)
 # The costs of `philox` for each number and each call, and of a jump in NumPy's stream. The unit is the time
 # that NumPy takes for one number.
 _COST_OF_A_NUMBER, _COST_OF_A_CALL, _COST_OF_A_JUMP = 50, 50_000, 500
 
 
+class _Stream(threading.local):
+    """A thread's generator. It is reused, because creating one costs ten times as much as moving it."""
+
+    def __init__(self) -> None:
+        self._generator = np.random.Philox(0)
+        self._position: dict[str, Any] = {"counter": [0, 0, 0, 0]}
+        self._state: Any = {**self._generator.state, "state": self._position, "buffer": [0, 0, 0, 0]}
+
+    def read(self, key: Sequence[int], start: int, count: int) -> _Words:
+        """Return `count` raw words of a key's stream, from position `start`."""
+        position, generator = self._position, self._generator
+        position["key"] = key
+        position["counter"][0], skip = divmod(start, _WORDS_PER_COUNTER_STEP)
+        generator.state = self._state
+        return generator.random_raw(skip + count)[skip:]
+
+
+_STREAM = _Stream()
+_as_json = lru_cache(16_384, typed=True)(json.dumps)
+
+
 def uniforms(key: Key, start: int, count: int) -> NDArray[np.float64]:
     """Return `count` numbers of the key's stream from position `start`, each strictly between 0 and 1."""
-    step, skip = divmod(start, _WORDS_PER_COUNTER_STEP)
-    words = np.random.Philox(key=int.from_bytes(_digest(key), "little"), counter=step).random_raw(
-        skip + count
-    )
-    return as_uniform(words[skip:])
+    return as_uniform(_STREAM.read(_KEY_WORDS.unpack(_digest(key)), start, count))
 
 
 def uniform_runs(key: Key, starts: Sequence[int], count: int) -> NDArray[np.float64]:
@@ -60,18 +81,10 @@ def uniforms_at(
 
 
 def _runs(keys: Sequence[list[int]], starts: Sequence[int], count: int) -> _Words:
-    """Return `count` raw words for each key and start.
-
-    One generator is reused for all, because creating one costs ten times as much as setting its state.
-    """
-    generator, runs = np.random.Philox(_ANY_SEED), np.empty((len(starts), count), np.uint64)
-    position: dict[str, Any] = {"counter": [0, 0, 0, 0]}
-    state: Any = {**generator.state, "state": position, "buffer": [0, 0, 0, 0]}
+    """Return `count` raw words for each key and start."""
+    runs, read = np.empty((len(starts), count), np.uint64), _STREAM.read
     for at, (key, start) in enumerate(zip(keys, starts, strict=True)):
-        position["key"] = key
-        position["counter"][0], skip = divmod(start, _WORDS_PER_COUNTER_STEP)
-        generator.state = state
-        runs[at] = generator.random_raw(skip + count)[skip:]
+        runs[at] = read(key, start, count)
     return runs
 
 
@@ -99,8 +112,10 @@ def philox(keys: _Words, steps: NDArray[np.int64]) -> _Words:
 
 def as_uniform(words: _Words) -> NDArray[np.float64]:
     """Convert raw 64-bit words to floats strictly between 0 and 1."""
-    return ((words >> np.uint64(12)) + 0.5) * 2.0**-52
+    # The top 52 bits become the fraction of a number from 1 to 2, which is quicker than a conversion.
+    # Subtracting is exact, and gives (bits + 0.5) / 2**52.
+    return ((words >> _DROPPED_BITS) | _BITS_OF_ONE).view(np.float64) - (1 - 2.0**-53)
 
 
 def _digest(key: Key) -> bytes:
-    return hashlib.blake2b(json.dumps(list(key)).encode("ascii"), digest_size=16).digest()
+    return hashlib.blake2b(f"[{', '.join(map(_as_json, key))}]".encode("ascii"), digest_size=16).digest()

@@ -50,6 +50,8 @@ ORDERED_BOUNDS = Rule("low must not be above high", lambda *arguments: arguments
 
 def wrap(x: Column) -> Column:
     """Wrap values around onto [-1, 1). Values that are already there keep every bit."""
+    if np.abs(x).max(initial=0) < 1:
+        return x
     folded = (x + 1) % 2 - 1
     return np.where((x >= -1) & (x < 1), x, np.where(folded == 1, -1.0, folded))
 

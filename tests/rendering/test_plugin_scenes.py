@@ -91,7 +91,8 @@ def test_the_example_dynamics_swings_with_the_period_of_its_length(pendulum):
     do = {"torque": 0, "length": 9.81 / np.pi**2}  # a period of two seconds, or 40 steps
     sample = identbox.sample(EXAMPLE / "swing.yaml", n=5, do=do, overrides={"model.angle": 0.1})
     np.testing.assert_allclose(sample.values[:, 20, 0], -0.1, atol=1e-3)
-    assert not sample.hits.any() and identbox.sample(EXAMPLE / "swing.yaml", n=20).hits.any()
+    weightless = identbox.sample(EXAMPLE / "swing.yaml", n=5, do={"torque": 2, "gravity": 0})
+    assert not sample.hits.any() and weightless.hits.any(axis=1).tolist() == [[False, True]] * 5
     assert "needs a factor 'angle'" in refusal(config({"z0": 0}, sequence={"steps": 2, "dynamics": "swing"}))
 
 
