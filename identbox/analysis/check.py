@@ -22,7 +22,14 @@ from identbox.rendering.renderer import quickest_renderer
 from identbox.scm.graphs import causal_graph, environment_graphs, transition_graph
 from identbox.scm.mechanisms import Graph
 from identbox.scm.model import Split
-from identbox.scm.sampling import Arrays, probe_rows, sample_rows, sample_splits, values_per_row
+from identbox.scm.sampling import (
+    Arrays,
+    probe_rows,
+    reusing_first_rows,
+    sample_rows,
+    sample_splits,
+    values_per_row,
+)
 
 _MAX_VALUES_CHECKED = 50_000_000
 _MAX_ROWS_CHECKED = 1_000_000
@@ -75,6 +82,7 @@ class CheckReport:
     linear_r2: dict[str, float] = field(default_factory=dict)  # for each output that is a vector
 
 
+@reusing_first_rows()
 def check_config(config: Config, audit: Callable[[Config], Audit | None] | None = try_audit) -> CheckReport:
     """Sample a config, audit its scene and judge its identifiability.
 

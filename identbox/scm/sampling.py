@@ -1,6 +1,8 @@
 """Samples any rows of a split into the ground-truth arrays of a dataset."""
 
+import contextlib
 from collections.abc import Callable, Collection, Iterator
+from contextvars import ContextVar
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +24,9 @@ Arrays = dict[str, NDArray]
 RowIndices = range | NDArray[np.int64]
 
 _ROWS_TO_PROBE_FUNCTIONS = 32
+_MAX_SIMULATED_PROBE_ROWS = 64
+# Inside `reusing_first_rows`, this list holds the first block of a sequence, with its model and its split.
+_FIRST_ROWS: ContextVar[list[tuple[Model, Split, Arrays]] | None] = ContextVar("first rows", default=None)
 
 
 def empty_arrays(model: Model, count: int) -> Arrays:
@@ -76,8 +81,10 @@ def probe_latents(model: Model, split: Split, count: int) -> NDArray[np.float64]
 def probe_rows(model: Model, split: Split, count: int) -> Arrays:
     """Return the latents and hidden variables of a split's first rows, for studying the model.
 
-    Nothing is raised: values may be out of range, and failed rows are left out.
+    Nothing is raised: values may be out of range, and failed rows are left out. A dynamics is slow, and so
+    gives fewer rows.
     """
+    count = min(count, _MAX_SIMULATED_PROBE_ROWS) if model.engine else count
     arrays = collect_rows(
         model, split, range(min(count, split.size) if split.table else count), SamplingFailures()
     )
@@ -127,12 +134,29 @@ def sample_splits(
         raise ConfigError(problems.values())
 
 
+@contextlib.contextmanager
+def reusing_first_rows() -> Iterator[None]:
+    """Within the block, sample the first rows of a sequence once, however often they are asked for.
+
+    Each pass costs Python time for every step, even for a few rows.
+    """
+    token = _FIRST_ROWS.set([])
+    try:
+        yield
+    finally:
+        _FIRST_ROWS.reset(token)
+
+
 def _sample_blocks(
     model: Model, split: Split, index: RowIndices, faults: SamplingFailures
 ) -> Iterator[tuple[int, Arrays]]:
     """Yield the arrays of each block of rows, after the position of its first row in `index`."""
-    length = block_length(model)
-    for first in range(0, len(index), length):
+    length, done = block_length(model), 0
+    kept = _FIRST_ROWS.get() if model.timeline and isinstance(index, range) and index.start == 0 else None
+    if kept and kept[0][0] is model and kept[0][1] is split:
+        yield 0, {name: array[: len(index)].copy() for name, array in kept[0][2].items()}
+        done = len(kept[0][2]["latents"])
+    for first in range(done, len(index), length):
         block_index = index[first : first + length]
         block_index = (
             np.arange(block_index.start, block_index.stop, dtype=np.int64)
@@ -142,6 +166,8 @@ def _sample_blocks(
         rows = replace(Rows.create(model.seed, split.name, block_index), faults=faults)
         block = split.table(block_index) if split.table else sample_block(model, split, rows)
         _check_feeds(model, block, rows)
+        if kept == [] and not first and not faults:
+            kept.append((model, split, block))
         yield first, block
 
 
@@ -232,6 +258,8 @@ def report_out_of_range(model: Model, sampled: SampledView, names: Collection[st
     wrong = set()
     for name in sorted(filter(model.factors.__contains__, names)):
         factor, column = model.factors[name], sampled.values[name]
+        if not factor.categories and factor.low < column.min() and column.max() < factor.high:
+            continue
         outside = (column < factor.low) | (column > factor.high) | np.isinf(column)
         if factor.categories:
             outside |= column > np.floor(column)

@@ -4,6 +4,8 @@ from scipy import stats
 from support import config, refusal
 
 import identbox
+from identbox.config.loader import load_config
+from identbox.scm.sampling import reusing_first_rows, sample_rows
 
 START = {"z0": "normal(0, 1)", "z1": "z0", "z2": "uniform(0, 1)"}
 TRANSITION = {"z1": "z0 + prev.z1", "z0": "normal(0.5 * prev.z0, 1)"}
@@ -56,3 +58,25 @@ def test_a_same_step_cycle_is_refused():
 
 def test_views_and_a_sequence_exclude_each_other():
     assert "either 'views' or a 'sequence'" in refusal(config(START, sequence={"steps": 2}, views={"a": {}}))
+
+
+def test_the_quick_evaluation_gives_the_same_bits_and_the_same_errors(monkeypatch):
+    transition = {
+        "z0": "wrap(normal(prev.z0, 0.5)) if bernoulli(0.7) else truncnormal(prev.z1, 1)",
+        "z1": "log(prev.z0) if 0 < prev.z0 < 1 else [1, -0.0, 2][categorical([1, 1, 1])]",
+    }
+    sequence = {"steps": 6, "transition": transition, "intervene": {"targets": ["z0"], "probability": 0.3}}
+    scm = config({"z0..z1": "uniform(-1, 1)"}, 50, sequence=sequence)
+    broken = {"sequence.transition.z1": "tanh(1 / floor(prev.z0))"}
+    quick = identbox.sample(scm).values.tobytes(), refusal(scm, overrides=broken)
+    monkeypatch.setattr("identbox.scm.unchecked.MAX_ROWS", 0)
+    assert quick == (identbox.sample(scm).values.tobytes(), refusal(scm, overrides=broken))
+
+
+def test_reused_first_rows_are_the_same_rows():
+    sequence = {"steps": 3, "transition": {"z0": "normal(prev.z0, 1)"}}
+    model = load_config(config({"z0": "normal(0, 1)"}, sequence=sequence)).model
+    expected = sample_rows(model, model.splits["train"], 0, 9)["latents"]
+    with reusing_first_rows():
+        for count in (5, 3, 9):
+            assert (sample_rows(model, model.splits["train"], 0, count)["latents"] == expected[:count]).all()
