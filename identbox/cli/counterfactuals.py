@@ -19,8 +19,8 @@ from identbox.common.errors import InputError
 @click.option(
     "--inputs",
     metavar="PATH",
-    help="Write what a model needs to a .npz file: the rows' observations, and each row's value of the "
-    "intervention as 'do.FACTOR'.",
+    help="Write what a model needs to a .npz file: the rows' observations and actions, and each row's "
+    "value of the intervention as 'do.FACTOR'.",
 )
 @click.option(
     "--predictions",

@@ -5,6 +5,7 @@ import click
 from identbox.cli.printing import json_option, print_heading, print_json, print_table
 from identbox.common.formatting import format_list, format_size
 from identbox.dataset.hdf5.reader import DatasetFile
+from identbox.dataset.metadata import describe_actions
 
 
 @click.command("info")
@@ -58,10 +59,16 @@ def command(file: str, config_only: bool, as_json: bool) -> None:
         "circular": ", ".join(metadata.circular_factors),
         "categorical": ", ".join(metadata.categorical_factors),
         "hidden": ", ".join(metadata.hidden_names),
+        **{f"action {name}": values for name, values in describe_actions(metadata.actions).items()},
+        "reward": metadata.reward,
+        "terminated": metadata.terminated,
+        "dynamics": metadata.dynamics and f"{metadata.dynamics}, version {metadata.dynamics_version}",
+        "steps a second": metadata.fps and f"{metadata.fps:g}",
         "environments": ", ".join(metadata.environment_names),
         "offsets": len(metadata.offset_expressions or ()) or None,
         **{f"block {name}": ", ".join(members) for name, members in metadata.blocks.items()},
         "fingerprint": metadata.fingerprint,
+        "simulation digest": metadata.simulation_digest,
     }
     print_table(((name, value) for name, value in facts.items() if value not in ("", None)), indent=0)
     for split, layout in dataset.layout.items():

@@ -193,6 +193,23 @@ class Metadata:
         return (*GROUND_TRUTH, *(self.step_arrays or ()))
 
 
+def possible_edges_note(dynamics: str | None) -> str:
+    """Return the caveat that goes with the edges that a dynamics declares."""
+    return (
+        f"The dynamics {dynamics} declares the possible edges. Each may act in some rows and steps, or never."
+    )
+
+
+def describe_actions(actions: Mapping[str, Mapping[str, Any]] | None) -> dict[str, str]:
+    """Return the values that each action can take, in words."""
+    return {
+        name: f"a choice from 0 to {action['choices'] - 1}"
+        if "choices" in action
+        else "from {:g} to {:g}".format(*action["range"])
+        for name, action in (actions or {}).items()
+    }
+
+
 def selection_note(conditions: Mapping[str, str] | None) -> str:
     """Return the caveat that goes with a causal graph if splits have conditions, or else ""."""
     if not conditions:

@@ -39,7 +39,7 @@ from identbox.rendering.scene import scene_class_or_base
 
 _DRAFT_NAME = "export"
 # The fingerprint does not cover the blocks and the names of classes, so they are compared too.
-_COMPARED_FIELDS = ("fingerprint", "blocks", "categorical_factors")
+_COMPARED_FIELDS = ("identity", "blocks", "categorical_factors")
 # This file lists the entries of the old and the new export while they are being swapped.
 _MOVING_NAME = ".identbox-moving"
 # A factor of one object among several, such as pos_x_0.

@@ -8,19 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from identbox.common.errors import ConfigError, IdentboxError, InputError
-from identbox.dataset.metadata import Metadata, selection_note
+from identbox.common.formatting import format_list
+from identbox.dataset.metadata import Metadata, possible_edges_note, selection_note
 from identbox.explorer.config_source import SHEET_ROWS, SampledSource
 from identbox.explorer.review import Review
 from identbox.explorer.snippets import command_snippets, config_snippet
-from identbox.explorer.sources import VIEWS_AT_ONCE, CancelCheck, Query, Source, StoredSource, Truth
+from identbox.explorer.sources import CancelCheck, Query, Source, StoredSource, Truth
 from identbox.explorer.watcher import LoadedSource, SourceWatcher
 from identbox.rendering.renderer import describe_settings, find_backend, typical_seconds
 from identbox.reports.distributions import COLOURS, distribution_svg
-from identbox.reports.equations import list_rules
-from identbox.reports.graphs import graph_svg
+from identbox.reports.equations import Rule, list_rules
+from identbox.reports.graphs import count_drawn_edges, graph_svg
 from identbox.reports.observations import observation_json
 from identbox.reports.pages import data_url
-from identbox.reports.sheets import thumbnail
+from identbox.reports.sheets import step_labels, thumbnail
 
 Json = dict[str, Any]
 
@@ -29,6 +30,7 @@ _MAX_GRAPH_NODES, _MAX_GRAPH_EDGES = 300, 1500
 _MAX_CHARTS = 30
 _MAX_REVIEWS = 2
 _MAX_CAUSES = 3
+_MAX_OUTPUT_VALUES = 4
 _CHART_SIZE = (176, 66)
 _BEFORE_COLOUR, _AFTER_COLOUR = "#7b8290", "#ea580c"
 
@@ -120,8 +122,8 @@ class ExplorerApi:
             row = found[0]
         if row >= source.subject.sizes[query.split]:
             raise InputError(f"the split '{query.split}' has no row {row:,}.")
-        first = query.view - query.view % VIEWS_AT_ONCE
-        views = range(first, len(source.metadata.view_names))[:VIEWS_AT_ONCE]
+        first = query.view - query.view % source.views_at_once
+        views = range(first, len(source.metadata.view_names))[: source.views_at_once]
         answer: Json = {"row": row, "first": first}
         if not (query.has_factual and row == query.row):
             truth = source.truth(query, row, False)
@@ -152,6 +154,7 @@ class ExplorerApi:
             "values": truth.values[selected].tolist(),
             "targets": truth.targets[selected].tolist(),
             "offsets": truth.offsets[selected].tolist(),
+            "labels": [_step_labels(truth, view, source.metadata) for view in views],
             "environment": source.metadata.environment_names[truth.environment]
             if truth.environment >= 0
             else None,
@@ -168,6 +171,21 @@ class ExplorerApi:
         if (key := (query.version, environment)) not in self._graphs:
             self._graphs[key] = list(_graphs(source.metadata, environment))
         return self._graphs[key]
+
+
+def _step_labels(truth: Truth, step: int, metadata: Metadata) -> list[tuple[str, str]]:
+    """Return the name and the value of everything that led to a step, including a dynamics' outputs."""
+    labels = step_labels(truth.steps, step, metadata)
+    for name in [name for name in truth.steps if name not in ("actions", *labels)]:
+        output = truth.steps[name][step]
+        if output.dtype == bool and output.ndim:  # list where it is true, and a symmetric pair once
+            is_symmetric = output.ndim == 2 and np.array_equal(output, output.T)
+            places = np.argwhere(np.triu(output) if is_symmetric else output).tolist()
+            labels[name] = format_list("-".join(map(str, place)) for place in places) or "none"
+        else:
+            labels[name] = " ".join(f"{value:z.3g}" for value in output.ravel()[:_MAX_OUTPUT_VALUES].tolist())
+            labels[name] += " …" if output.size > _MAX_OUTPUT_VALUES else ""
+    return list(labels.items())
 
 
 def _explain_failure(
@@ -287,13 +305,18 @@ def _graphs(metadata: Metadata, environment: str | None) -> Iterator[Json]:
         if any(metadata.graph.values()):
             graphs["The first step"] = first_step
     for title, (original, changed) in graphs.items():
+        is_step = original is metadata.transition_graph
         if not original:
             yield {"title": "No causal graph is known.", "svg": ""}
-        elif len(original) > _MAX_GRAPH_NODES or sum(map(len, original.values())) > _MAX_GRAPH_EDGES:
+        elif (
+            len(original) > _MAX_GRAPH_NODES
+            or count_drawn_edges(original, metadata, is_step) > _MAX_GRAPH_EDGES
+        ):
             yield {"title": "The graph is too large to draw. 'identbox check' lists it.", "svg": ""}
         else:
-            svg = graph_svg(changed.get(environment or "", original), metadata.hidden_names, original)
-            yield {"title": title, "svg": svg}
+            svg = graph_svg(changed.get(environment or "", original), metadata, original, is_step)
+            caveat = f". {possible_edges_note(metadata.dynamics)}" if is_step and metadata.dynamics else ""
+            yield {"title": title + caveat, "svg": svg}
     if metadata.split_conditions:
         yield {"title": selection_note(metadata.split_conditions), "svg": ""}
 
@@ -304,6 +327,12 @@ def _describe_model(watcher: SourceWatcher, loaded: LoadedSource) -> Json:
     rules: dict[str, list[Json]] = {}
     for rule in list_rules(metadata):
         rules.setdefault(rule.variable, []).append(vars(rule))
+    if isinstance(source, SampledSource) and (engine := source.config.model.engine):
+        for name in source.hidden_names[len(metadata.hidden_names) :]:
+            rules[name] = [vars(Rule(name, "model", "default", f"{engine.defaults[name]:g}", "", (), True))]
+    kinds = dict.fromkeys(source.hidden_names, "hidden") | dict.fromkeys(
+        metadata.action_names or (), "action"
+    )
     model = {
         "name": watcher.path.name,
         "description": metadata.description,
@@ -313,7 +342,10 @@ def _describe_model(watcher: SourceWatcher, loaded: LoadedSource) -> Json:
         "splits": list(source.subject.sizes.items()),
         "environments": metadata.environment_names,
         "views": metadata.view_names,
-        "views_at_once": VIEWS_AT_ONCE,
+        "views_at_once": source.views_at_once,
+        "fps": metadata.fps,
+        "has_actions": bool(metadata.actions),
+        "has_dynamics": bool(metadata.dynamics),
         "sheet_rows": _sheet_rows(source),
         "is_sequence": metadata.transition_graph is not None,
         "burn_in": metadata.burn_in or 0,
@@ -322,7 +354,7 @@ def _describe_model(watcher: SourceWatcher, loaded: LoadedSource) -> Json:
         "variables": [
             {
                 "name": variable.name,
-                "kind": "hidden" if variable.name in metadata.hidden_names else variable.kind,
+                "kind": kinds.get(variable.name, variable.kind),
                 "categories": variable.categories,
                 "rules": rules.get(variable.name, []),
                 **source.sliders[variable.name]._asdict(),

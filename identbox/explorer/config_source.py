@@ -17,7 +17,7 @@ from identbox.common.factors import Factor
 from identbox.config.loader import Config
 from identbox.dataset.identity import make_observer
 from identbox.dataset.metadata import observed_names
-from identbox.explorer.sources import VIEWS_AT_ONCE, CancelCheck, Population, Query, Source, Truth
+from identbox.explorer.sources import CancelCheck, Population, Query, Source, Truth
 from identbox.rendering.composite import scene_parts
 from identbox.rendering.pool import RenderPool
 from identbox.rendering.renderer import Observations, Renderer, RenderSettings, find_backend
@@ -25,11 +25,13 @@ from identbox.rendering.scene import Scene
 from identbox.rendering.worker import RenderTask
 from identbox.reports.distributions import COLOURS
 from identbox.reports.subject import Subject, random_indices
-from identbox.scm.evaluator import Rows
-from identbox.scm.expression import Call, Expression, Number, Term
+from identbox.scm.evaluator import Rows, SamplingFailures
+from identbox.scm.expression import Call, Conditional, Expression, Number, Term, Variable
 from identbox.scm.model import Model, Split
+from identbox.scm.parser import parse
 from identbox.scm.sampling import (
-    probe_rows,
+    Arrays,
+    collect_rows,
     sample_at,
     sample_block,
     sample_rows,
@@ -43,6 +45,8 @@ _POPULATION_VALUES = 300_000
 # or all stops of a slider, are sampled at once, unless a row has more values than this.
 _MAX_VALUES_TO_BATCH = 10_000
 SHEET_ROWS = 24
+# A dynamics is slow. So its charts have few rows, and a slider can interrupt them after each batch.
+_SIMULATED_ROWS, _SIMULATED_BATCH = 48, 4
 
 
 class RendererCache:
@@ -91,6 +95,7 @@ class _SamplingKey(NamedTuple):
     # A sequence is sampled only as far as it is shown, since every step costs time. None for all views.
     steps: int | None
     do: tuple[tuple[str, float], ...] = ()
+    condition: str | None = None
 
 
 class SampledSource(Source):
@@ -101,22 +106,29 @@ class SampledSource(Source):
     def __init__(self, subject: Subject, config: Config, renderers: RendererCache) -> None:
         """Sample the first rows, and raise `ConfigError` if one of them fails."""
         super().__init__(subject)
-        self.config, self._model, self._renderers = config, config.model, renderers
+        self.config, self._model, self._renderers = config, _with_default_causes(config), renderers
+        self.hidden_names = self._model.hidden
         self.settings = subject.settings if config.scene.outputs else None
         self.has_tables = any(split.table for split in self._model.splits.values())
-        self._input_count = len(self.names if scene_parts(config.scene) else self._model.factors)
+        self._input_count = len(config.model.factors) + len(
+            config.model.hidden if scene_parts(config.scene) else ()
+        )
         self._observer = lru_cache(4)(lambda split: make_observer(config, split))
         self._block, self._slider_sweep = (
             lru_cache(8)(self._sample_block),
             lru_cache(2)(self._sample_slider_sweep),
         )
         self._population = lru_cache(len(COLOURS) + 4)(self._sample_population)
-        model, _ = self._model_for(_SamplingKey(subject.split(None), None, self._steps(0)))
-        sample_splits(model, max_rows=_population_size(model))
+        self._rows = lru_cache(256)(self._sample_rows)
+        if self._model.engine:
+            self.splits(0)
+        else:
+            model, _ = self._model_for(_SamplingKey(subject.split(None), None, self._steps(0)))
+            sample_splits(model, max_rows=_population_size(model))
 
     @cached_property
     def variables(self) -> list[Factor]:
-        return [*self._model.factors.values(), *map(Factor, self._model.hidden)]
+        return [*self._model.factors.values(), *map(Factor, self._model.hidden), *self.actions]
 
     def splits(self, view: int) -> dict[str, NDArray[np.float64]]:
         """Return a sample of each split. Splits with the same distribution count as one."""
@@ -133,6 +145,8 @@ class SampledSource(Source):
         super().check(query)
         if self.has_tables and query.intervenes:
             raise InputError("nothing changes the rows of a table.")
+        if query.condition and not self._model.timeline:
+            raise InputError("only a sequence has steps.")
         if query.environment and self._model.splits[query.split].where:
             raise InputError(
                 f"'where' selects other rows of '{query.split}' in each environment, so a row has no "
@@ -141,6 +155,8 @@ class SampledSource(Source):
 
     def truth(self, query: Query, row: int, intervened: bool) -> Truth:
         key = self._key(query, intervened)
+        if self._model.engine:  # each row costs as much as the first
+            return self._rows(key, row, row + 1).at(0)
         is_batched = (key.steps or len(self.metadata.view_names)) * len(self.names) <= _MAX_VALUES_TO_BATCH
         if is_batched and intervened and query.dragged in query.do:
             others = tuple(pair for pair in key.do if pair[0] != query.dragged)
@@ -149,7 +165,7 @@ class SampledSource(Source):
                 return truth.at(index)
         elif is_batched and (block := self._block(key, row - row % SHEET_ROWS)):
             return block.at(row % SHEET_ROWS)
-        return Truth.from_arrays(sample_rows(*self._model_for(key), row, row + 1)).at(0)
+        return self._sample_rows(key, row, row + 1).at(0)
 
     def observe(self, query: Query, row: int, view: int, truth: Truth) -> dict[str, NDArray]:
         if not self.settings:
@@ -167,7 +183,11 @@ class SampledSource(Source):
     def population(self, query: Query, check_cancelled: CancelCheck) -> Population:
         """Return the samples for the charts. Raise `ConfigError` if `generate` would refuse the query."""
         key = self._key(query, True)
-        if query.intervenes:
+        if query.intervenes and self._model.engine:
+            for rows in self._simulated_batches(key):
+                check_cancelled()
+                self._rows(key, *rows)
+        elif query.intervenes:
             model, _ = self._model_for(key)
             sample_splits(model, lambda *_: check_cancelled(), _population_size(model))
         before = self._population(self._key(query, False))
@@ -178,11 +198,14 @@ class SampledSource(Source):
         factual = _SamplingKey(query.split, None, self._steps(query.view))
         if not intervened:
             return factual
-        return factual._replace(environment=query.environment, do=tuple(query.do.items()))
+        condition = query.condition if query.do else None
+        return factual._replace(
+            environment=query.environment, do=tuple(query.do.items()), condition=condition
+        )
 
     def _steps(self, view: int) -> int | None:
         """Return how many steps to sample in order to show `view`, or None for all of them."""
-        steps = VIEWS_AT_ONCE
+        steps = self.views_at_once
         while steps <= view:
             steps *= 4
         # A split's condition reads all steps.
@@ -195,6 +218,9 @@ class SampledSource(Source):
         if key.environment:
             split = replace(split, environments=(self.metadata.environment_names.index(key.environment),))
         roots = {**{name: Number(value) for name, value in key.do}, **(terms or {})}
+        if key.condition:
+            when = parse(key.condition, Place("when")).root
+            roots = {name: Conditional(when, value, Variable(name)) for name, value in roots.items()}
         model = replace(
             original,
             do={
@@ -205,14 +231,26 @@ class SampledSource(Source):
             timeline=original.timeline
             and replace(original.timeline, steps=key.steps or original.timeline.steps),
         )
-        # Reuse the cached groups: a constant only removes edges, so their causal orders stay valid.
+        # Reuse the cached groups: a slider adds no edge, so their causal orders stay valid.
         vars(model)["groups"] = dict(original.groups) if roots else original.groups
         return model, split
+
+    def _truth(self, arrays: Arrays) -> Truth:
+        return Truth.from_arrays(arrays, self.metadata)
+
+    def _sample_rows(self, key: _SamplingKey, start: int, stop: int) -> Truth:
+        return self._truth(sample_rows(*self._model_for(key), start, stop))
+
+    def _simulated_batches(self, key: _SamplingKey) -> list[tuple[int, int]]:
+        """Return the first and the last row, exclusive, of each batch in the charts of a dynamics."""
+        model, split = self._model_for(key)
+        count = model.affordable_rows(min(split.size, _SIMULATED_ROWS))
+        return [(start, min(start + _SIMULATED_BATCH, count)) for start in range(0, count, _SIMULATED_BATCH)]
 
     def _sample_block(self, key: _SamplingKey, start: int) -> Truth | None:
         stop = min(start + SHEET_ROWS, self.subject.sizes[key.split])
         with contextlib.suppress(ConfigError):  # the row that fails may not be the one that is shown
-            return Truth.from_arrays(sample_rows(*self._model_for(key), start, stop))
+            return self._sample_rows(key, start, stop)
         return None
 
     def _sample_slider_sweep(self, key: _SamplingKey, row: int, name: str) -> tuple[dict[float, int], Truth]:
@@ -223,7 +261,7 @@ class SampledSource(Source):
         stops = self.sliders[name].stops
         model, split = self._model_for(key, {name: Call(lambda: np.array(stops), (), ())})
         rows = Rows.create(model.seed, split.name, np.full(len(stops), row))
-        truth = Truth.from_arrays(sample_block(model, split, rows))
+        truth = self._truth(sample_block(model, split, rows))
         for view in range(truth.values.shape[1]):  # a modality may refuse what the scene accepts
             values = dict(zip(self.names, truth.values[:, view].T, strict=True))
             for feed in model.feeds:
@@ -232,11 +270,31 @@ class SampledSource(Source):
 
     def _sample_population(self, key: _SamplingKey) -> NDArray[np.float64]:
         model, split = self._model_for(key)
+        if model.engine:
+            return np.concatenate([self._rows(key, *rows).values for rows in self._simulated_batches(key)])
         if split.table:
-            return Truth.from_arrays(
+            return self._truth(
                 sample_at(model, split, random_indices(split.size, _population_size(model)))
             ).values
-        return Truth.from_arrays(probe_rows(model, split, _population_size(model))).values
+        arrays = collect_rows(model, split, range(_population_size(model)), SamplingFailures())
+        return self._truth(arrays).values[np.isfinite(arrays["latents"]).all(axis=(1, 2))]
+
+
+def _with_default_causes(config: Config) -> Model:
+    """Return the model with a hidden variable for each cause that its dynamics takes by default.
+
+    This changes no value, and gives each cause a slider.
+    """
+    model = config.model
+    if not (model.timeline and model.engine):
+        return model
+    taken = {*model.equations, *model.timeline.actions, *(factor.name for factor in config.scene.factors)}
+    added = {
+        name: Expression(f"{default:g}", Number(default), model.engine.place)
+        for name, default in model.engine.defaults.items()
+        if name not in taken
+    }
+    return replace(model, hidden=(*model.hidden, *added), equations={**model.equations, **added})
 
 
 def _population_size(model: Model) -> int:

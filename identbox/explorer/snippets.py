@@ -82,11 +82,16 @@ def _quote_for_powershell(word: str) -> str:
 def _overrides_for(source: SampledSource, query: Query, given: Overrides) -> Overrides:
     """Return the command's own overrides, with the page's sliders and environment on top."""
     sets = [*(given.overrides or ())]
-    do = [*(given.do or ()), *(f"{name}={value!r}".removesuffix(".0") for name, value in query.do.items())]
+    do = [*(given.do or ())]
+    for name, value in query.do.items():
+        number = repr(value).removesuffix(".0")
+        do.append(
+            f"{name}={{value: {number}, when: {query.condition}}}" if query.condition else f"{name}={number}"
+        )
     # Two `--do` for a variable are refused, but of two `--set` the later wins.
     if query.do.keys() & source.config.model.do.keys():
-        pairs = (text.split("=", 1) for text in do)
-        sets += [f"do.{name.strip()}={_flow_yaml(text.strip())}" for name, text in pairs]
+        pairs = (map(str.strip, text.split("=", 1)) for text in do)
+        sets += [f"do.{name}={text if text.startswith('{') else _flow_yaml(text)}" for name, text in pairs]
         do = []
     if query.environment and re.fullmatch(r"[\w .+-]+", query.split) and ".." not in query.split:
         sets.append(f"splits.{query.split}.environments={_flow_yaml([query.environment])}")

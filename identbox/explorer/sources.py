@@ -15,12 +15,14 @@ from pydantic import FiniteFloat
 from identbox.common.errors import InputError, suggest
 from identbox.common.factors import Factor, factors_from_fields
 from identbox.dataset.hdf5.reader import DatasetFile
-from identbox.dataset.metadata import observed_names
+from identbox.dataset.metadata import Metadata, observed_names
 from identbox.reports.distributions import COLOURS
 from identbox.reports.sheets import read_view
 from identbox.reports.subject import Subject, random_rows
 
-VIEWS_AT_ONCE = 12
+_VIEWS_AT_ONCE = 12
+# A world's video must not stall while it plays, so more of its steps are sent together.
+_STEPS_AT_ONCE = 48
 _MAX_STOPS = 400
 _MAX_INTEGER_RANGE = 100
 _MAX_STORED_ROWS = 10_000
@@ -60,6 +62,9 @@ class Query:
     seek: Literal[-1, 0, 1] = 0
     view: Annotated[int, Ge(0)] = 0
     do: dict[str, FiniteFloat] = field(default_factory=dict)
+    # In a sequence, the sliders may act only at one step, or from that step on.
+    when: Literal["always", "at", "from"] = "always"
+    when_step: Annotated[int, Ge(0)] = 0
     # The variable whose slider is being dragged.
     dragged: str | None = None
     filters: dict[str, Filter] = field(default_factory=dict)
@@ -72,28 +77,43 @@ class Query:
         """Whether a slider is held or an environment is chosen."""
         return bool(self.do or self.environment)
 
+    @property
+    def condition(self) -> str | None:
+        """The `when` of the sliders' interventions, if they have one."""
+        operator = {"at": "==", "from": ">="}.get(self.when)
+        return operator and f"step {operator} {self.when_step}"
+
 
 class Truth(NamedTuple):
-    """The ground truth of several rows or of one row. The hidden variables come after the factors."""
+    """The ground truth of several rows or of one row. Hidden variables follow the factors, then actions."""
 
     values: NDArray[np.float64]  # [rows, views, variables]
     targets: NDArray[np.bool_]
     environment: NDArray[np.int64]
     offsets: NDArray[np.int64]  # [rows, views]: the perturbation's index, or -1
+    # The arrays that say what led to each step, by name.
+    steps: dict[str, NDArray]
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray]) -> Self:
+    def from_arrays(cls, arrays: Mapping[str, NDArray], metadata: Metadata) -> Self:
         """Build it from a dataset's arrays, filling in those that are missing."""
-        values = np.concatenate([arrays[name] for name in ("latents", "hidden") if name in arrays], axis=2)
+        steps = {name: arrays[name] for name in metadata.step_arrays or () if name in arrays}
+        parts = [arrays["latents"], arrays.get("hidden"), steps.get("actions")]
+        values = np.concatenate([part for part in parts if part is not None], axis=2)
         targets, count = np.zeros(values.shape, bool), arrays["latents"].shape[2]
         targets[..., :count] = arrays.get("targets", False)
-        targets[..., count:] = arrays.get("hidden_targets", False)
+        if "hidden_targets" in arrays:
+            targets[..., count : count + arrays["hidden"].shape[2]] = arrays["hidden_targets"]
         none = np.full(values.shape[:2], -1)
-        return cls(values, targets, arrays.get("environment", none[:, 0]), arrays.get("perturbation", none))
+        environment, offsets = arrays.get("environment", none[:, 0]), arrays.get("perturbation", none)
+        return cls(values, targets, environment, offsets, steps)
 
     def at(self, index: int) -> "Truth":
         """Return the ground truth of one row."""
-        return Truth(*(array[index] for array in self))
+        steps = {name: array[index] for name, array in self.steps.items()}
+        return Truth(
+            self.values[index], self.targets[index], self.environment[index], self.offsets[index], steps
+        )
 
 
 class Slider(NamedTuple):
@@ -128,12 +148,31 @@ class Source(ABC):
 
     def __init__(self, subject: Subject) -> None:
         self.subject, self.metadata = subject, subject.metadata
-        self.names = (*self.metadata.factor_names, *self.metadata.hidden_names)
+        self.hidden_names = self.metadata.hidden_names
+        self.views_at_once = (
+            _STEPS_AT_ONCE if self.metadata.step_arrays or self.metadata.dynamics else _VIEWS_AT_ONCE
+        )
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The names of the factors, the hidden variables and the actions."""
+        return (*self.metadata.factor_names, *self.hidden_names, *(self.metadata.action_names or ()))
+
+    @cached_property
+    def actions(self) -> list[Factor]:
+        """The actions, each with the values that it can take."""
+        return [
+            Factor(name, categories=tuple(map(str, range(action["choices"]))))
+            if 0 < action.get("choices", 0) <= _MAX_INTEGER_RANGE
+            else Factor(name, *(action.get("range") or (0, action["choices"] - 1)))
+            for name, action in (self.metadata.actions or {}).items()
+        ]
 
     @cached_property
     def variables(self) -> list[Factor]:
-        """The factors, followed by the hidden variables."""
-        return factors_from_fields(self.names, self.metadata)
+        """The factors, followed by the hidden variables and the actions."""
+        names = (*self.metadata.factor_names, *self.hidden_names)
+        return [*factors_from_fields(names, self.metadata), *self.actions]
 
     @cached_property
     def sliders(self) -> dict[str, Slider]:
@@ -154,7 +193,11 @@ class Source(ABC):
             for name in names:
                 if name not in known:
                     raise InputError(f"there is no {kind} '{name}'. {suggest(name, known)}")
-        for view in (query.view, *(row_filter.view for row_filter in query.filters.values())):
+        for view in (
+            query.view,
+            query.when_step,
+            *(row_filter.view for row_filter in query.filters.values()),
+        ):
             if view >= len(self.metadata.view_names):
                 raise InputError(f"there is no view {view}.")
 
@@ -238,12 +281,14 @@ class StoredSource(Source):
 
     def _read_sample(self, split: str) -> NDArray[np.float64]:
         return Truth.from_arrays(
-            random_rows(self._file, split, min(self._rows_per_block, _MAX_STORED_ROWS))
+            random_rows(self._file, split, min(self._rows_per_block, _MAX_STORED_ROWS)), self.metadata
         ).values
 
     def _read(self, split: str, start: int, stop: int) -> Truth:
         names = (name for name in self._file.layout[split] if name in self.metadata.ground_truth)
-        return Truth.from_arrays({name: self._file.read(split, name, slice(start, stop)) for name in names})
+        return Truth.from_arrays(
+            {name: self._file.read(split, name, slice(start, stop)) for name in names}, self.metadata
+        )
 
     def _passes(self, query: Query, truth: Truth) -> NDArray[np.bool_]:
         passing = np.ones(len(truth.values), bool)

@@ -14,8 +14,9 @@ from identbox.scm.expression import PREVIOUS, expand_range
 
 _NAME_OR_RANGE = re.compile(r"(prev\.)?([^\W\d]\w*(?: ?\.\. ?\w+)?)")
 _FRESH_DRAW, _KEPT = "a fresh draw from its own equation", "the value that it had"
+_JOINT_STEP = "the joint step of "
 
-Kind = Literal["model", "transition", "environment", "do", "intervene", "set", "offset"]
+Kind = Literal["model", "transition", "policy", "environment", "do", "intervene", "set", "offset"]
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,13 @@ def list_rules(metadata: Metadata) -> list[Rule]:
     tree = Node({}, Place(""))
     if metadata.config:
         tree = expand_ranges(parse_yaml(metadata.config, "the stored config", []), [])
-    known = {*metadata.factor_names, *metadata.hidden_names}
+    known = {*metadata.factor_names, *metadata.hidden_names, *(metadata.action_names or ())}
 
     def rules(kind: Kind, label: str, equations: Mapping[str, str], **scope: Any) -> Iterator[Rule]:
         for name, text in equations.items():
             span, expression = split_entry(text)
-            reads = () if text in (_FRESH_DRAW, _KEPT) else _variables_in(expression, known)
+            is_prose = text in (_FRESH_DRAW, _KEPT) or text.startswith(_JOINT_STEP)
+            reads = () if is_prose else _variables_in(expression, known)
             builds_on_earlier = name in reads or text == _FRESH_DRAW or kind == "offset"
             yield Rule(name, kind, label, expression, span, reads, not builds_on_earlier, **scope)
 
@@ -61,13 +63,18 @@ def list_rules(metadata: Metadata) -> list[Rule]:
         name: _equations(tree, "environments", name, "do") for name in metadata.environment_names
     }
     intervened = _intervention_values(_descend(tree, "sequence", "intervene"))
-    transition = transition | {name: _KEPT for name in intervened if name not in transition}
+    transition = transition | dict.fromkeys(
+        metadata.possible_edges or (), f"{_JOINT_STEP}{metadata.dynamics}"
+    )
+    policies = {name: action["policy"] for name, action in (metadata.actions or {}).items()}
+    transition = transition | {name: _KEPT for name in intervened if name not in transition | policies}
     found = [
         *rules("model", "", {n: text for n, text in model.items() if n not in transition}),
         *rules(
             "model", "first step", {n: text for n, text in model.items() if n in transition}, steps="first"
         ),
         *rules("transition", "later steps", transition, steps="later"),
+        *rules("policy", "policy", policies, steps="later"),
         *rules("intervene", "if picked", intervened, steps="later"),
     ]
     for name, do in environments.items():
@@ -102,10 +109,13 @@ def _children(node: Node, *path: str) -> dict[str, Node]:
 
 
 def _equations(node: Node, *path: str) -> dict[str, str]:
-    return {
-        name: f"{child.span} = {child.value}" if child.span else str(child.value)
-        for name, child in _children(node, *path).items()
-    }
+    equations = {}
+    for name, child in _children(node, *path).items():
+        text = str(child.value)
+        if isinstance(child.value, dict):  # an intervention with a condition
+            text = f"({child.at('value').value}) if ({child.at('when').value}) else {child.span or name}"
+        equations[name] = f"{child.span} = {text}" if child.span else text
+    return equations
 
 
 def _intervention_values(intervene: Node) -> dict[str, str]:

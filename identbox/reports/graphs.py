@@ -1,11 +1,13 @@
 """Layout of a causal graph as SVG, with causes on the left."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from markupsafe import Markup
 
+from identbox.dataset.metadata import Metadata
 from identbox.reports.pages import render
+from identbox.scm.graphs import separate_possible_edges
 from identbox.scm.mechanisms import Graph, causal_order
 
 # Sizes in pixels.
@@ -25,18 +27,24 @@ class _Edge(NamedTuple):
     parent: str
     child: str
     is_cut: bool
+    is_possible: bool
     # SVG paths.
     line: str
     head: str
 
 
-def graph_svg(graph: Graph, hidden: Collection[str], original: Graph | None = None) -> Markup:
+def graph_svg(
+    graph: Graph, metadata: Metadata, original: Graph | None = None, is_step: bool = False
+) -> Markup:
     """Return a drawing of a graph, to be placed inside a page.
 
     Hidden variables are dashed. Parents that are not in the graph, such as `prev.x`, are drawn too.
-    Edges that only `original` has are drawn as cut.
+    Edges that only `original` has are drawn as cut. In the graph of a time step, the edges that a dynamics
+    only declares are dashed.
     """
-    parents = {name: list(dict.fromkeys([*graph[name], *(original or {}).get(name, ())])) for name in graph}
+    graph, original = dict(graph), dict(original or graph)
+    possible = _merge_joint_steps([graph, original], metadata) if is_step else {}
+    parents = {name: list(dict.fromkeys([*graph[name], *original.get(name, ())])) for name in graph}
     external: Graph = {parent: [] for names in parents.values() for parent in names if parent not in graph}
     combined = external | parents
     try:
@@ -44,7 +52,13 @@ def graph_svg(graph: Graph, hidden: Collection[str], original: Graph | None = No
     except ValueError:  # an environment that reverses an edge makes the combined graph cyclic
         boxes = _place_boxes(combined, external | graph)
     edges = [
-        _Edge(parent, name, parent not in graph[name], *_arrow_paths(boxes[parent], boxes[name]))
+        _Edge(
+            parent,
+            name,
+            parent not in graph[name],
+            parent in possible.get(name, ()),
+            *_arrow_paths(boxes[parent], boxes[name]),
+        )
         for name in graph
         for parent in parents[name]
     ]
@@ -54,10 +68,41 @@ def graph_svg(graph: Graph, hidden: Collection[str], original: Graph | None = No
         height=round(max(box.top for box in boxes.values()) + _BOX_HEIGHT + 2 * _MARGIN),
         edges=edges,
         boxes=boxes,
-        hidden=hidden,
+        hidden=metadata.hidden_names,
+        actions=metadata.action_names or (),
+        joint=possible.keys() - (metadata.possible_edges or {}).keys(),
         box_height=_BOX_HEIGHT,
         max_name_length=_MAX_NAME_LENGTH,
     )
+
+
+def count_drawn_edges(graph: Graph, metadata: Metadata, is_step: bool) -> int:
+    """Return the number of arrows that `graph_svg` draws."""
+    graph = dict(graph)
+    if is_step:
+        _merge_joint_steps([graph], metadata)
+    return sum(map(len, graph.values()))
+
+
+def _merge_joint_steps(graphs: Sequence[Graph], metadata: Metadata) -> Graph:
+    """Lead the possible edges that several variables share through one node, and return all possible edges.
+
+    This changes `graphs`. Two rigid bodies would otherwise need 700 arrows.
+    """
+    possible = dict(metadata.possible_edges or {})
+    _, groups = separate_possible_edges(possible, possible)
+    shared = [
+        (parents, children) for parents, children in groups.items() if min(map(len, (parents, children))) > 2
+    ]
+    for number, (parents, children) in enumerate(shared, 1):
+        node = f"({metadata.dynamics}{f' {number}' if len(shared) > 1 else ''})"
+        possible |= {node: list(parents)} | {child: [node, *parents] for child in children}
+        for graph in graphs:
+            graph[node] = list(parents)
+            for child in children:
+                if set(parents) <= set(graph[child]):  # unless an intervention has cut them
+                    graph[child] = [node, *(parent for parent in graph[child] if parent not in parents)]
+    return possible
 
 
 def _place_boxes(graph: Graph, acyclic: Graph) -> dict[str, _Box]:

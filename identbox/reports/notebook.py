@@ -14,6 +14,7 @@ from identbox.dataset.samples import Sample
 from identbox.reports.distributions import distribution_svg
 from identbox.reports.observations import observation_tag
 from identbox.reports.pages import render
+from identbox.reports.sheets import step_labels
 from identbox.reports.tables import Table
 
 _MAX_ROWS, _MAX_VIEWS, _MAX_FACTORS = 3, 4, 12
@@ -47,6 +48,8 @@ def _dataset_html(data: Dataset) -> str:
         row = stored[number * stride]
         pictures = (observation_tag(row[name][view], name, _PICTURE_WIDTH) for view, name in columns)
         rows.append([number, *pictures])
+        labels = [step_labels(row, view, data.metadata) for view, _ in columns]
+        rows += ([name, *(each[name] for each in labels)] for name in (labels[0] if labels else ()))
     table = Table(["row", *(f"{views[view]}: {name}" for view, name in columns)], rows)
     return _render(f"{len(data):,} rows of '{data.split}'", _describe(data), tables=[table])
 
@@ -79,7 +82,9 @@ def _scores_html(result: Any) -> str:
 
 
 def _describe(data: Dataset | Sample) -> str:
-    return f"Views: {format_list(data.views, limit=24)}. Factors: {format_list(data.factors, limit=24)}."
+    actions = data.metadata.action_names if isinstance(data, Dataset) else data.action_names
+    names = {"Views": data.views, "Factors": data.factors, "Actions": actions}
+    return " ".join(f"{kind}: {format_list(listed, limit=24)}." for kind, listed in names.items() if listed)
 
 
 def _render(

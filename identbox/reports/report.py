@@ -9,7 +9,7 @@ import numpy as np
 from identbox.common.errors import IdentboxError
 from identbox.common.factors import factors_from_fields
 from identbox.common.formatting import format_list
-from identbox.dataset.metadata import Metadata, as_text, selection_note
+from identbox.dataset.metadata import Metadata, as_text, possible_edges_note, selection_note
 from identbox.reports.charts import correlation_chart
 from identbox.reports.distributions import COLOURS, distribution_svg
 from identbox.reports.equations import Rule, list_rules
@@ -31,6 +31,7 @@ _HEADINGS = {
     "environment": "Environments",
     "offset": "Offsets",
     "do": "Intervention on every row",
+    "policy": "Policies of the actions",
 }
 
 
@@ -94,12 +95,16 @@ def _graphs(metadata: Metadata) -> _Section:
         notes.append(selection_note(metadata.split_conditions))
     if hidden:
         notes.append("Dashed variables are hidden: stored, but not rendered by the scene.")
+    if metadata.actions:
+        notes.append("Green nodes are actions.")
+    if metadata.dynamics:
+        notes.append(f"Dashed edges are only possible. {possible_edges_note(metadata.dynamics)}")
     if changed:
         notes.append("Dotted edges are cut.")
-    drawings = [("Model", graph_svg(model, hidden))]
-    drawings += [(f"Environment {name}", graph_svg(g, hidden, model)) for name, g in changed[:_MAX_GRAPHS]]
+    drawings = [("Model", graph_svg(model, metadata))]
+    drawings += [(f"Environment {name}", graph_svg(g, metadata, model)) for name, g in changed[:_MAX_GRAPHS]]
     if metadata.transition_graph:
-        drawings.append(("A time step", graph_svg(metadata.transition_graph, hidden)))
+        drawings.append(("A time step", graph_svg(metadata.transition_graph, metadata, is_step=True)))
     return _Section(notes, list(drawings))
 
 
@@ -111,7 +116,7 @@ def _equations(metadata: Metadata) -> _Section:
     for rule in sorted(rules, key=lambda rule: not _is_top_level_do(rule)):
         operator = "+=" if rule.kind == "offset" else "="
         line = f"{rule.span or rule.variable} {operator} {rule.expression}"
-        if rule.label and rule.kind not in ("model", "transition") and not _is_top_level_do(rule):
+        if rule.label and rule.kind not in ("model", "transition", "policy") and not _is_top_level_do(rule):
             line = f"{rule.label}: {line}"
         # A view's changes and offsets apply after the top-level `do`, so it does not replace them.
         applies_before_do = rule.kind not in ("do", "offset") and rule.views is None
@@ -119,6 +124,9 @@ def _equations(metadata: Metadata) -> _Section:
         lines = by_heading.setdefault(heading, {})
         # The variables of a vector share a line. It is struck out only if all of them are replaced.
         lines[line] = lines.get(line, True) and applies_before_do and rule.variable in replaced
+    outcomes = {"reward": metadata.reward, "terminated": metadata.terminated}
+    if lines := {f"{name} = {text}": False for name, text in outcomes.items() if text}:
+        by_heading["Outcomes of a step"] = lines
     entries = []
     for heading, lines in by_heading.items():
         shown = list(lines.items())

@@ -46,6 +46,20 @@ def possible_edges(model: Model) -> Graph | None:
     return {name: sorted(parents) for name, parents in model.engine.parents.items()} if model.engine else None
 
 
+def separate_possible_edges(
+    graph: Graph, possible: Graph | None
+) -> tuple[Graph, dict[tuple[str, ...], list[str]]]:
+    """Return a graph's known edges, and for each set of possible parents the variables that have it."""
+    known: Graph = {}
+    children: dict[tuple[str, ...], list[str]] = {}
+    for name, parents in graph.items():
+        declared = set((possible or {}).get(name, ()))
+        known[name] = [parent for parent in parents if parent not in declared]
+        if uncertain := tuple(parent for parent in parents if parent in declared):
+            children.setdefault(uncertain, []).append(name)
+    return known, children
+
+
 def environment_graphs(model: Model, step: int = 0) -> dict[str, Graph]:
     """Return each environment's graph at step 0 or 1.
 

@@ -19,6 +19,9 @@ Equations = Mapping[str, Expression]
 # A function that returns the ground-truth arrays of some rows, which are given in ascending order.
 GivenLatents = Callable[[NDArray[np.int64]], dict[str, Any]]
 
+# How many steps of a dynamics one statistic may cost. A rigid body's step takes 1 to 4 ms.
+_AFFORDABLE_STEPS, _MIN_AFFORDABLE_ROWS = 2400, 8
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -203,6 +206,13 @@ class Model:
     def engine(self) -> Engine | None:
         """The sequence's dynamics, if it has one."""
         return self.timeline.engine if self.timeline else None
+
+    def affordable_rows(self, wanted: int) -> int:
+        """Return how many of `wanted` rows to sample for a statistic. A dynamics is slow, and gets fewer."""
+        if not (self.timeline and self.engine):
+            return wanted
+        steps = self.timeline.burn_in + self.timeline.steps
+        return min(wanted, max(_AFFORDABLE_STEPS // steps, _MIN_AFFORDABLE_ROWS))
 
     @cached_property
     def variable_arrays(self) -> list[tuple[str, str | None, tuple[str, ...]]]:

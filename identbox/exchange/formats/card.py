@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from identbox.common.cameras import find_cameras
 from identbox.common.citations import SPARSE_PERTURBATIONS
-from identbox.dataset.metadata import Graph, Metadata
+from identbox.dataset.metadata import Graph, Metadata, describe_actions, possible_edges_note
 from identbox.exchange.formats.base import Format
 from identbox.exchange.formats.manifest import (
     CONFIG_NAME,
@@ -15,6 +15,7 @@ from identbox.exchange.formats.manifest import (
 from identbox.exchange.formats.publication import Publication
 from identbox.rendering.scene import scene_class_or_base
 from identbox.reports.tables import Table, escape_markdown
+from identbox.scm.graphs import separate_possible_edges
 from identbox.version import __version__
 
 _CAMERA_CONVENTION = (
@@ -41,6 +42,7 @@ def dataset_card(format: Format) -> str:
         ),
         "Camera": _cameras(format),
         "Hidden variables": _numbered("column", metadata.hidden_names),
+        "Steps": _steps(metadata),
         "Environments": _numbered("number", metadata.environment_names),
         "Graph": _graphs(metadata),
         "Files": _files(format),
@@ -61,6 +63,28 @@ def _views(metadata: Metadata) -> str:
         (view_folder(view), name, materials.get(view, "")) for view, name in enumerate(metadata.view_names)
     )
     return _table(("label", "view", "material"), rows)
+
+
+def _steps(metadata: Metadata) -> str:
+    """Describe the actions, the outcomes and the dynamics of a sequence."""
+    parts = []
+    if metadata.step_arrays:
+        names = escape_markdown(", ".join(metadata.step_arrays))
+        parts.append(f"In {names}, entry *t* is what led to step *t*, so it is 0 at step 0.")
+    if actions := metadata.actions:
+        values = describe_actions(actions)
+        rows = ((column, name, values[name], actions[name]["policy"]) for column, name in enumerate(actions))
+        parts.append(_table(("column", "action", "values", "policy"), rows))
+    facts = {
+        "reward": metadata.reward,
+        "terminated": metadata.terminated,
+        "dynamics": metadata.dynamics and f"{metadata.dynamics}, version {metadata.dynamics_version}",
+        "steps a second": metadata.fps and f"{metadata.fps:g}",
+    }
+    parts.append("\n".join(f"- {name}: {escape_markdown(text)}" for name, text in facts.items() if text))
+    if metadata.terminated:
+        parts.append("After its end, a sequence holds its last state, with no action and no reward.")
+    return "\n\n".join(filter(None, parts))
 
 
 def _cameras(format: Format) -> str:
@@ -96,10 +120,13 @@ def _factors(format: Format) -> str:
 
 
 def _graphs(metadata: Metadata) -> str:
-    graphs: dict[str, Graph] = {
-        "Within a view": metadata.graph,
-        "From step to step": metadata.transition_graph or {},
-    }
+    known, possible = separate_possible_edges(metadata.transition_graph or {}, metadata.possible_edges)
+    graphs: dict[str, Graph] = {"Within a view": metadata.graph, "From step to step": known}
+    if possible:
+        title = f"{possible_edges_note(metadata.dynamics)} Possible edges from step to step"
+        graphs[title] = {", ".join(children): list(parents) for parents, children in possible.items()}
+        if not any(known.values()):
+            del graphs["From step to step"]
     graphs |= {
         f"In environment {e}": graph
         for e, graph in metadata.environment_graphs.items()
@@ -140,6 +167,7 @@ def _versions(metadata: Metadata, publication: Publication) -> str:
         "written by": f"identbox {metadata.identbox_version}",
         "exported by": f"identbox {__version__}",
         "fingerprint": metadata.fingerprint,
+        "simulation digest": metadata.simulation_digest,
     }
     return _table(("fact", "value"), ((name, value) for name, value in facts.items() if value is not None))
 

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from identbox.common.errors import InputError
 from identbox.common.npy import parse_npy
 from identbox.common.progress import notify
-from identbox.dataset.hdf5.arrays import holds_frames
 from identbox.dataset.hdf5.reader import DatasetFile
 from identbox.exchange.contents import (
     DAMAGED_COPY_HINT,
@@ -23,7 +22,14 @@ from identbox.exchange.contents import (
     read_latents,
 )
 from identbox.exchange.formats.base import Draft, Format, Frame, read_blocks
-from identbox.exchange.formats.manifest import CSV_NAME, MANIFEST_NAME, Manifest, checksum_error, view_folder
+from identbox.exchange.formats.manifest import (
+    CSV_NAME,
+    MANIFEST_NAME,
+    STEPS_CSV_NAME,
+    Manifest,
+    checksum_error,
+    view_folder,
+)
 from identbox.exchange.frames import frame_suffix
 from identbox.exchange.published import COLUMNS
 from identbox.exchange.sources.inventory import Inventory, join
@@ -49,10 +55,13 @@ class FolderFormat(Format):
 
     def write(self, draft: Draft) -> None:
         for split, arrays in self.manifest.layout.items():
-            tables = [name for name, (shape, _) in arrays.items() if not holds_frames(shape)]
+            tables = [
+                name for name, (shape, _) in arrays.items() if not self.manifest.has_frames(name, shape)
+            ]
             for rows, block in read_blocks(draft.file, split, tables):
                 self.write_latents(draft, split, block)
                 self._write_csv(draft, split, rows, block.pop("latents"))
+                self._write_steps_csv(draft, split, rows, block)
                 for name, values in block.items():
                     draft.append(self.path(split, self.table_file(name)), values, arrays[name][0])
         self._write_frames(draft)
@@ -113,7 +122,11 @@ class FolderFormat(Format):
     def _write_csv(self, draft: Draft, split: str, rows: range, latents: NDArray) -> None:
         metadata = self.manifest.metadata
         arrays = self.manifest.layout[split]
-        images = ["images"] if "images" in arrays and holds_frames(arrays["images"][0]) else []
+        images = (
+            ["images"]
+            if "images" in arrays and self.manifest.has_frames("images", arrays["images"][0])
+            else []
+        )
         lines = (
             [row, name, *(self._frame_file(split, array, row, view) for array in images), *values]
             for row, by_view in zip(rows, latents, strict=True)
@@ -122,12 +135,29 @@ class FolderFormat(Format):
         header = ["row", "view", *(["image"] if images else []), *metadata.factor_names]
         draft.append_csv(self.path(split, CSV_NAME), header, lines)
 
+    def _step_columns(self) -> dict[str, Sequence[str]]:
+        """Return the arrays in steps.csv, each with the names of its columns."""
+        metadata, arrays = self.manifest.metadata, self.manifest.arrays
+        scalars = {name: [name] for name in metadata.step_arrays or () if len(arrays[name][0]) == 2}
+        return ({"actions": metadata.action_names} if metadata.action_names else {}) | scalars
+
+    def _write_steps_csv(self, draft: Draft, split: str, rows: range, block: dict[str, NDArray]) -> None:
+        if not (names := self._step_columns()):
+            return
+        steps = len(self.manifest.metadata.view_names)
+        columns = [column for name in names for column in block[name].reshape(len(rows) * steps, -1).T]
+        values = zip(*((c.astype(int) if c.dtype == bool else c).tolist() for c in columns), strict=True)
+        places = itertools.product(rows, range(steps))
+        lines = ([*place, *line] for place, line in zip(places, values, strict=True))
+        header = ["row", "step", *itertools.chain.from_iterable(names.values())]
+        draft.append_csv(self.path(split, STEPS_CSV_NAME), header, lines)
+
     def _write_frames(self, draft: Draft) -> None:
         shapes = {
             (split, array): shape[:2]
             for split, arrays in self.manifest.layout.items()
             for array, (shape, _) in arrays.items()
-            if holds_frames(shape)
+            if self.manifest.has_frames(array, shape)
         }
 
         def frames() -> Iterator[Frame]:
@@ -162,8 +192,9 @@ class FolderFormat(Format):
             rows, views, _ = arrays["latents"][0]
             tables[split] = {"latents": (latents := self.read_latents(inventory, root, split))}
             for name, (shape, dtype) in arrays.items():
-                path = join(root, self.path(split, self.table_file(name, holds_frames(shape))))
-                if holds_frames(shape):
+                has_frames = manifest.has_frames(name, shape)
+                path = join(root, self.path(split, self.table_file(name, has_frames)))
+                if has_frames:
                     for view in range(views):
                         slots = self.slots(FrameSlot(split, name, view, 0, rows, (shape[2:], dtype)), latents)
                         frames |= {join(root, self.path(split, f)): slot for f, slot in slots.items()}
@@ -189,8 +220,10 @@ class FolderFormat(Format):
 
     def describe_files(self) -> list[tuple[str, str]]:
         files = self.latents_files() | {CSV_NAME: "all factors of all views, by name"}
+        if columns := self._step_columns():
+            files[STEPS_CSV_NAME] = f"{', '.join(columns)} of all steps, by name"
         for name, (shape, dtype) in self.manifest.arrays.items():
-            if holds_frames(shape):
+            if self.manifest.has_frames(name, shape):
                 files[self.frames_folder(name, 0) + "/"] = f"{name}, one file per row: {dtype} {shape[2:]}"
                 files[self.table_file(name, of_frames=True)] = (
                     "the CRC-32 of the values in each of those files"

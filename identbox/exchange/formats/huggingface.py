@@ -10,7 +10,6 @@ import numpy as np
 
 from identbox.common.errors import InputError, install_hint
 from identbox.common.formatting import format_size
-from identbox.dataset.hdf5.arrays import holds_frames
 from identbox.dataset.hdf5.reader import DatasetFile
 from identbox.exchange.formats.base import Draft, ShardedFormat, decode_texts, is_text, row_bytes
 from identbox.exchange.formats.manifest import CARD_NAME, Manifest
@@ -71,7 +70,10 @@ class HuggingFaceFormat(ShardedFormat):
             raise InputError(
                 f"--format huggingface needs pyarrow ({error}).\n  {install_hint('parquet')}"
             ) from None
-        columns = [{name: _column(*kind) for name, kind in arrays.items()} for arrays in file.layout.values()]
+        columns = [
+            {name: _column(self.manifest, name, *kind) for name, kind in arrays.items()}
+            for arrays in file.layout.values()
+        ]
         if any(other != columns[0] for other in columns):
             raise self.unsuitable_error("its splits have different arrays")
         for name, (_, dtype) in self.manifest.arrays.items():
@@ -138,9 +140,9 @@ class HuggingFaceFormat(ShardedFormat):
         yield _CROISSANT_NAME, "the same columns as Croissant metadata, with a record set for each split"
 
 
-def _column(shape: tuple[int, ...], dtype: str) -> tuple[tuple[int, ...], str]:
+def _column(manifest: Manifest, name: str, shape: tuple[int, ...], dtype: str) -> tuple[tuple[int, ...], str]:
     """Return the shape of a column's cells, and the type of their entries."""
-    if holds_frames(shape) and frame_suffix(shape[2:], dtype) == ".png":
+    if manifest.has_frames(name, shape) and frame_suffix(shape[2:], dtype) == ".png":
         return shape[1:2], "Image"
     return shape[1:], "string" if is_text(dtype) else np.dtype(dtype).name
 
@@ -156,6 +158,8 @@ def _croissant(manifest: Manifest, columns: Columns) -> dict[str, Any]:
     """Return the Croissant document (JSON-LD), with a record set for each split."""
     ids = file_names(columns, spell=to_word)
     folders = [manifest.folder(split) for split in manifest.layout]
+    actions = manifest.metadata.action_names
+    notes = {"actions": {"description": f"What led to each step: {', '.join(actions)}."}} if actions else {}
     return {
         "@context": _CONTEXT,
         "@type": "sc:Dataset",
@@ -174,7 +178,10 @@ def _croissant(manifest: Manifest, columns: Columns) -> dict[str, Any]:
             {
                 "@type": "cr:RecordSet",
                 "@id": folder,
-                "field": [_field(folder, ids[name], name, *column) for name, column in columns.items()],
+                "field": [
+                    _field(folder, ids[name], name, *column) | notes.get(name, {})
+                    for name, column in columns.items()
+                ],
             }
             for folder in folders
         ],

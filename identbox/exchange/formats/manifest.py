@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from identbox.common.errors import InputError
+from identbox.dataset.hdf5.arrays import holds_frames
 from identbox.dataset.metadata import Metadata, metadata_as_json, metadata_from_json
 from identbox.exchange.formats.publication import Publication
 from identbox.exchange.names import file_names
@@ -22,6 +23,7 @@ MANIFEST_NAME = "identbox.json"
 CARD_NAME = "README.md"
 CONFIG_NAME = "config.yaml"
 CSV_NAME = "latents.csv"
+STEPS_CSV_NAME = "steps.csv"
 # The folder for the files that the config needs.
 FILES_FOLDER = "files"
 DEFAULT_FORMAT = "folder"
@@ -97,6 +99,10 @@ class Manifest:
     def other_factors(self) -> tuple[str, ...]:
         """The factors that are not among `columns`. They are stored in other_latents.npy."""
         return tuple(name for name in self.metadata.factor_names if name not in self.columns)
+
+    def has_frames(self, array: str, shape: tuple[int, ...]) -> bool:
+        """Return whether an array is written frame by frame. Ground truth, such as contacts, is a table."""
+        return holds_frames(shape) and array not in self.metadata.ground_truth
 
     def folder(self, split: str) -> str:
         """Return a split's name on disk."""

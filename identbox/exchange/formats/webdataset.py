@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from identbox.dataset.hdf5.arrays import holds_frames
 from identbox.dataset.hdf5.reader import DatasetFile
 from identbox.exchange.contents import frame_stem
 from identbox.exchange.formats.base import Draft, ShardedFormat, decode_texts, is_text, read_blocks, row_bytes
@@ -65,7 +64,7 @@ class WebDatasetFormat(ShardedFormat):
         return [
             n
             for n, (s, dtype) in self.manifest.layout[split].items()
-            if holds_frames(s) and not is_text(dtype)
+            if self.manifest.has_frames(n, s) and not is_text(dtype)
         ]
 
     def _fields(self, name: str, shape: tuple[int, ...], dtype: str) -> list[str]:
@@ -73,7 +72,7 @@ class WebDatasetFormat(ShardedFormat):
         stem = self.manifest.stem(name)
         if is_text(dtype) and len(shape) != 2:
             return [stem + (".txt" if len(shape) == 1 else ".json")]
-        if not (is_text(dtype) or holds_frames(shape)):
+        if not (is_text(dtype) or self.manifest.has_frames(name, shape)):
             return [f"{stem}.npy"]
         suffix = ".txt" if is_text(dtype) else frame_suffix(shape[2:], dtype)
         return [f"{stem}.{view_folder(view)}{suffix}" for view in range(shape[1])]

@@ -13,7 +13,8 @@ const POLL_INTERVAL = 250; // between checks for a saved config
 const QUIET_PERIOD = 150; // without a change, before the sheet and the charts are requested
 const QUICK_ANSWER = 400; // a request for the row that is younger than this is not aborted
 const SLOW_START = 5000; // before the page explains that the renderer is still starting
-const PLAY_INTERVAL = 350; // between the steps of a sequence that plays
+const PLAY_INTERVAL = 350; // between the steps of a sequence that plays, unless the model gives a rate
+const MAX_FPS = 30;
 // The id of the element that shows each topic's answer.
 const AREAS = { pair: "example", sheet: "sheet", population: "charts" };
 
@@ -36,7 +37,8 @@ function rowsQuery() {
   const filters = [...state.filters].map(([name, filter]) => [name, { ...filter, view: viewIndex(filter.view) }]);
   const { split, environment } = state;
   const held = { do: Object.fromEntries(state.do), filters: Object.fromEntries(filters) };
-  return { version: model.version, seed: model.chosenSeed, split, environment, ...held };
+  const timing = state.when === "always" ? {} : { when: state.when, when_step: state.when_step };
+  return { version: model.version, seed: model.chosenSeed, split, environment, ...held, ...timing };
 }
 
 // Returns [topic, query, handler] for each request that the state needs, in the order in which they are sent.
@@ -132,6 +134,9 @@ const isPairCurrent = () =>
   pair?.model === model && model.chosenSeed === state.seed && pair.query.split === state.split &&
   pair.row === state.row && Boolean(pair.factual.values[viewIndex() - pair.first]);
 
+// Returns whether the sliders of a query act at a step.
+const actsAt = ({ when, when_step }, step) => !when || (when === "at" ? step === when_step : step >= when_step);
+
 function draw() {
   const view = viewIndex(), current = isPairCurrent();
   let row = null;
@@ -143,7 +148,7 @@ function draw() {
       offset: side.offsets[at],
       environment: side.environment,
       factual: pair.factual.values[at],
-      do: pair.counterfactual ? pair.query.do : {},
+      do: pair.counterfactual && actsAt(pair.query, view) ? pair.query.do : {},
       view: state.view,
       isFirstStep: view === 0 && !model.burn_in,
       hasFailed: Boolean(pair.mistakes),
@@ -175,6 +180,9 @@ function drawControls(view, current) {
   $("outside").hidden = !(current && pair.passes === false && !seek);
   $("sheet-previous").disabled = !sheet || sheet.earlier === null;
   $("sheet-next").disabled = !sheet || sheet.later === null;
+  $("when").value = state.when;
+  $("when-step").hidden = state.when === "always";
+  whenBox.show(String(state.when_step ?? ""));
   $("step").value = view;
   $("step-name").textContent = $("step").ariaValueText = state.view;
   $("step-previous").disabled = view === 0;
@@ -186,7 +194,7 @@ function drawControls(view, current) {
 function drawCommand(current) {
   const named = (name, value) => model.variables.find(variable => variable.name === name)?.categories[value] ?? value;
   const done = Object.entries(pair?.query.do ?? {}).map(([name, value]) => `${name} = ${named(name, value)}`).join(", ");
-  const parts = [pair?.query.environment && `environment ${pair.query.environment}`, done && `do(${done})`];
+  const parts = [pair?.query.environment && `environment ${pair.query.environment}`, done && `do(${done})${pair.query.when ? ` ${pair.query.when} step ${pair.query.when_step}` : ""}`];
   $("intervention").textContent = $("intervention").title = parts.filter(Boolean).join(", ");
   const shells = Object.keys(pair?.commands ?? {});
   if (shells.length > 1 && !$("shell").length) $("shell").append(...shells.map(shell => new Option(shell)));
@@ -250,12 +258,14 @@ function turnSheetTo(row) {
 
 function play(on) {
   clearInterval(playing?.timer);
+  // A rate that a screen cannot show is kept by skipping steps.
+  const stride = Math.ceil((model.fps ?? 1) / MAX_FPS), interval = model.fps ? (1000 * stride) / model.fps : PLAY_INTERVAL;
   const step = () => {
     if (!isPairCurrent()) return;
-    state.view = model.views[(viewIndex() + 1) % model.views.length];
+    state.view = model.views[viewIndex() + stride] ?? model.views[0];
     refresh();
   };
-  playing = on ? { from: state.view, timer: setInterval(step, PLAY_INTERVAL) } : null;
+  playing = on ? { from: state.view, timer: setInterval(step, interval) } : null;
   $("play").textContent = on ? "Pause" : "Play";
 }
 
@@ -289,6 +299,9 @@ function useModel(next, notices) {
   $("seeds").hidden = model.seed === null;
   $("seed").readOnly = model.is_dataset;
   $("steps").hidden = !model.is_sequence && model.views.length <= model.views_at_once;
+  $("timing").hidden = !model.is_sequence || model.is_dataset || model.has_tables;
+  $("action-key").hidden = !model.has_actions;
+  $("possible-key").hidden = !model.has_dynamics;
   $("step").max = model.views.length - 1;
   $("copying").hidden = $("verdicts-note").hidden = model.is_dataset;
   $("held-key").textContent = model.is_dataset ? "filtered" : "held";
@@ -348,6 +361,9 @@ const seedBox = numberBox($("seed"), {
     if (seed >= 0) change({ seed: String(seed) });
   },
 });
+const actAtStep = step => change({ when_step: Math.max(0, Math.min(Math.round(step ?? 0), model.views.length - 1)) });
+const whenBox = numberBox($("when-step"), { set: actAtStep, step: direction => actAtStep(state.when_step + direction) });
+$("when").onchange = () => change({ when: $("when").value, when_step: state.when_step ?? viewIndex() });
 // An environment belongs to the split that it was chosen for.
 $("split").onchange = () => changeRows({ split: $("split").value, environment: null, row: 0, sheet: 0 });
 $("environment").onchange = () => changeRows({ environment: $("environment").value || null });

@@ -3,7 +3,7 @@
 import { $, element, replaceKeepingFocus, legend, note, observation } from "./elements.js";
 
 // Sizes in pixels.
-const MIN_TILE = 104, MAX_TILE = 448, CAPTION_HEIGHT = 28, GAP = 6, PAIR_GAP = 14;
+const MIN_TILE = 104, MAX_TILE = 448, CAPTION_HEIGHT = 28, LABELS_HEIGHT = 36, GAP = 6, PAIR_GAP = 14;
 // The height of a caption or a vector that stands beside images, as a fraction of a tile.
 const FLAT_HEIGHT = 0.4;
 
@@ -39,6 +39,10 @@ export function showPair(model, pair, chosen, choose) {
         const hint = pair.mistakes ? "Fails in this row" : "Drag a slider";
         figures.push(figure(["counterfactual"], twin || element("span", {}, cells.length ? "" : hint), !twin));
       }
+      if (name === names[0] && factual.labels[offset].length) {
+        figures[0].append(stepLabels(factual.labels[offset]));
+        if (counterfactual) figures[1].append(stepLabels(counterfactual.labels[offset], factual.labels[offset]));
+      }
       const isFlat = !before.image && Object.values(arrays).some(other => other.image);
       cells.push(element("div", { className: isFlat ? "pair flat" : "pair" }, ...figures));
     }
@@ -52,6 +56,13 @@ export function showPair(model, pair, chosen, choose) {
 function figure(caption, content, isEmpty = false) {
   const tile = element("div", { className: isEmpty ? "tile empty" : "tile" }, content);
   return element("figure", {}, element("figcaption", {}, ...caption), tile);
+}
+
+// Returns the actions and the outcomes of a step. Those that differ from the `factual` ones are marked.
+function stepLabels(labels, factual = labels) {
+  const parts = labels.map(([name, value], index) =>
+    element("span", { className: value === factual[index][1] ? "" : "changed" }, `${name} `, element("b", {}, value)));
+  return element("p", { className: "labels" }, ...parts);
 }
 
 // Shows a sequence's steps as a strip of thumbnails.
@@ -73,7 +84,8 @@ function showStrip(sides, model, first, chosen, choose) {
 
 // Chooses the largest tile size at which all pairs are visible.
 export function fitPairs() {
-  const { offsetWidth: width, offsetHeight: height, children } = $("pairs");
+  const { offsetWidth: width, offsetHeight, children } = $("pairs");
+  const height = offsetHeight - ($("pairs").querySelector(".labels") ? LABELS_HEIGHT : 0);
   const sides = children[0]?.children.length || 1;
   const heights = [...children].map(cell => (cell.classList.contains("flat") ? FLAT_HEIGHT : 1));
   const sizes = [1, 2, 3, 4, 5, 6].map(across => {

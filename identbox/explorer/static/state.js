@@ -5,7 +5,7 @@ const MIN_WRITE_INTERVAL = 100;
 
 // Views are stored by name, so that they survive an edit of the config. A filter is {view, low, high, classes}.
 const initial = () => ({
-  seed: null, split: null, environment: null, row: 0, view: null, sheet: null, search: "",
+  seed: null, split: null, environment: null, row: 0, view: null, sheet: null, search: "", when: "always", when_step: null,
   do: new Map(), filters: new Map(),
 });
 export const state = initial();
@@ -19,7 +19,8 @@ export function readAddress() {
     const number = text.trim() === "" ? NaN : Number(text);
     const filter = changes => state.filters.set(name, { ...noFilter(null), ...state.filters.get(name), ...changes });
     if (["seed", "split", "environment", "view", "search"].includes(key) && text) state[key] = text;
-    else if (["row", "sheet"].includes(key) && Number.isSafeInteger(number) && number >= 0) state[key] = number;
+    else if (key === "when" && ["at", "from"].includes(text)) state.when = text;
+    else if (["row", "sheet", "when_step"].includes(key) && Number.isSafeInteger(number) && number >= 0) state[key] = number;
     else if (kind === "do" && Number.isFinite(number)) state.do.set(name, number);
     else if (kind === "from" && Number.isFinite(number)) filter({ low: number });
     else if (kind === "to" && Number.isFinite(number)) filter({ high: number });
@@ -39,6 +40,7 @@ let lastWrite = -Infinity, timer = null;
 export function writeAddress(atOnce = false) {
   clearTimeout(timer);
   const entries = ["seed", "split", "environment", "row", "view", "sheet", "search"].map(key => [key, state[key]]);
+  if (state.when !== "always") entries.push(["when", state.when], ["when_step", state.when_step]);
   for (const [name, value] of state.do) entries.push([`do.${name}`, value]);
   for (const [name, { view, low, high, classes }] of state.filters) {
     entries.push([`from.${name}`, low], [`to.${name}`, high], [`classes.${name}`, classes?.join("-")], [`in.${name}`, view]);
@@ -74,6 +76,9 @@ export function fitToModel(model) {
     filter.view = keep("view", filter.view ?? state.view, model.views);
     if (!keep("filter", name, model.is_dataset ? names : []) || !filter.view || isEmpty(filter)) state.filters.delete(name);
   }
+  if (!model.is_sequence || model.is_dataset || model.has_tables) state.when = "always";
+  if (state.when !== "always" && state.when_step >= model.views.length) dropped.push(`There is no step ${state.when_step}, so the sliders act at the last.`);
+  if (state.when_step !== null || state.when !== "always") state.when_step = Math.min(state.when_step ?? 0, model.views.length - 1);
   const last = sizes.get(state.split) - 1;
   if (state.row > last) dropped.push(`The split '${state.split}' has no row ${state.row}, so its last is shown.`);
   state.row = Math.min(state.row, last);

@@ -56,7 +56,7 @@ def evaluate_counterfactuals(
     do
         The intervention, such as `{"z0": 1}`. With `{}`, the prediction is a reconstruction. If an entry
         draws, as `{"z0": "normal(0, 1)"}` does, `predict` gets a dict with the row's drawn value: a float,
-        or in a sequence an array with one for each step.
+        or in a sequence an array with one for each step, which is NaN where the intervention does not act.
     n
         The number of rows.
     split
@@ -196,8 +196,10 @@ def _notes(twins: Twins, each: dict[str, FactorError], groups: dict[str, FactorE
             f"The intervention's effect is too small beside the inverse's own error: {format_list(faint)}. "
             "Their scores hardly tell a perfect prediction from no change."
         )
-    if hidden := [name for name in twins.targets if name in twins.config.model.hidden]:
+    if hidden := [name for name in twins.targets if name in twins.intervened.model.hidden]:
         notes.append(f"Hidden targets are scored only through their descendants: {format_list(hidden)}.")
+    if actions := [name for name in twins.targets if name in (twins.factual.metadata.actions or ())]:
+        notes.append(f"Actions are scored only through their descendants: {format_list(actions)}.")
     return notes
 
 

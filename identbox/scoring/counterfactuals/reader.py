@@ -29,6 +29,8 @@ def fresh_rows(twins: Twins, wanted: int) -> range:
     """Return the rows that follow those that are scored: `wanted`, or fewer for long rows and tables."""
     split = twins.config.split(twins.split)
     count = min(wanted, max(_MAX_VALUES // values_per_row(twins.config.model), MIN_FRESH_ROWS))
+    if twins.config.model.engine:  # its rows are slow, and each of their steps is an observation
+        count = min(count, max(wanted // len(twins.factual.views), MIN_FRESH_ROWS))
     stop = len(twins) + count
     return range(len(twins), min(stop, split.size) if split.table else stop)
 
@@ -54,12 +56,14 @@ class FactorReader:
         self._renderer = Renderer(config.scene, twins.settings)
         self.factors = list(config.model.factors.values())
         # [before or after, rows, views, variables]. With modalities, hidden variables follow the factors.
-        pairs = np.array(
-            [
-                observer_inputs(each, sample_rows(each.model, each.split(twins.split), rows.start, rows.stop))
-                for each in (config, twins.intervened)
-            ]
+        before, after = (
+            sample_rows(each.model, each.split(twins.split), rows.start, rows.stop)
+            for each in (config, twins.intervened)
         )
+        if "hidden" in before:  # an intervention on a default of the dynamics adds a hidden variable
+            columns = list(map(twins.intervened.model.hidden.index, config.model.hidden))
+            after["hidden"] = after["hidden"][..., columns]
+        pairs = np.array([observer_inputs(config, arrays) for arrays in (before, after)])
         latents = pairs[..., : len(self.factors)]
         self.moves = factor_errors(self.factors, *latents).max(axis=(0, 1)) > 1e-9
         self.scale = _blind_errors(self.factors, latents.reshape(-1, len(self.factors)), self._random)
@@ -96,7 +100,8 @@ class FactorReader:
         kind = np.arange(count)[:, None] % 3
         values = np.choose(kind, [real, mixed, shuffled])
         inverse = Inverse(self._observe(values, real, views[0], 0), values[:, :width], self.factors)
-        real, _, shuffled = draw(np.arange(held_out))
+        tests = _MAX_TEST_ROWS if self._twins.config.model.engine else held_out
+        real, _, shuffled = draw(np.arange(tests) % held_out)
         own_errors = []
         for values in (real, shuffled):
             found = np.vstack([inverse(batch) for batch in self._observe(values, real, views[0], count)])

@@ -17,7 +17,12 @@ from identbox.config.loader import Config, ConfigSource, load_config
 from identbox.config.overrides import Assignments, Overrides
 from identbox.dataset.metadata import observed_names
 from identbox.dataset.streams import StreamedDataset, in_process_settings
-from identbox.scm.sampling import sample_before_views, sample_rows
+from identbox.scm.environments import Group
+from identbox.scm.evaluator import Rows
+from identbox.scm.graphs import sampling_groups
+from identbox.scm.model import Model, Split
+from identbox.scm.sampling import choose_rows, sample_before_views, sample_rows
+from identbox.scm.steps import sample_group
 from identbox.scoring.metrics.arrays import Matrix
 from identbox.scoring.truth import default_split
 
@@ -44,6 +49,8 @@ class Twins:
         if not numeric:
             raise InputError(f"{config.name} has no images or vectors, and text cannot be scored.")
         self.name = numeric[0]
+        # What a model may see of a factual row.
+        self.given = [*self.observed, *(["actions"] if self.factual.metadata.actions else [])]
         self.shape = (len(self.factual.views), *config.scene.outputs[self.name].shape)
         own = {name: expression.text for name, expression in config.model.do.items()}
         self.targets = {
@@ -70,15 +77,21 @@ class Twins:
 
     @cached_property
     def drawn(self) -> dict[str, Matrix]:
-        """The values that the stochastic entries of `do` drew, as [rows], or [rows, steps] in a sequence."""
+        """The values that the stochastic entries of `do` drew, as [rows], or [rows, steps] in a sequence.
+
+        They are NaN at a step where the intervention does not act.
+        """
         names = [name for name, expression in self.targets.items() if expression.contents.draws]
         if not names:
             return {}
         model = self.intervened.model
-        arrays = sample_before_views(model, model.splits[self.split], len(self))  # a view may move a target
+        split = model.splits[self.split]
+        if model.timeline:
+            return _intervened_values(model, split, len(self), names)
+        arrays = sample_before_views(model, split, len(self))  # a view may move a target
         values = np.concatenate([arrays[key] for key in ("latents", "hidden") if key in arrays], axis=2)
-        steps, variables = slice(None) if model.timeline else 0, [*model.factors, *model.hidden]
-        return {name: values[:, steps, variables.index(name)] for name in names}
+        variables = [*model.factors, *model.hidden]
+        return {name: values[:, 0, variables.index(name)] for name in names}
 
     def intervention(self, row: int) -> Any:
         """Return `do` as a model gets it for one row: as it was given, but with drawn values for draws."""
@@ -95,12 +108,12 @@ class Twins:
         }
 
     def questions(self) -> Iterator[tuple[dict[str, Any], Any]]:
-        """Yield each row's observations, without its ground truth, and its intervention."""
+        """Yield each row's observations and actions, without its latents, and its intervention."""
         for index, row in enumerate(self.factual):
-            yield {name: row[name] for name in self.observed}, self.intervention(index)
+            yield {name: row[name] for name in self.given}, self.intervention(index)
 
     def inputs(self) -> dict[str, NDArray]:
-        """Return all that a model needs as arrays: the observations, and `do.NAME` for each known value."""
+        """Return all that a model needs as arrays: observations, actions, and `do.NAME` for known values."""
         rows = self.factual[:]
         constants = {
             name: np.full(len(self), each.constant)
@@ -108,4 +121,19 @@ class Twins:
             if each.constant is not None and math.isfinite(each.constant)
         }
         values = {f"do.{name}": column for name, column in (constants | self.drawn).items()}
-        return {name: rows[name] for name in self.observed} | values
+        return {name: rows[name] for name in self.given} | values
+
+
+def _intervened_values(model: Model, split: Split, count: int, names: list[str]) -> dict[str, Matrix]:
+    """Return variables or actions of a sequence where an intervention acts on them, and NaN elsewhere.
+
+    The other steps would give away the twin.
+    """
+    rows = choose_rows(model, split, Rows.create(model.seed, split.name, np.arange(count)))
+    values = {name: np.full((count, len(model.view_names)), np.nan) for name in names}
+    for group in sampling_groups(model, split.environments) if split.environments else [Group()]:
+        members = np.isin(rows.environment, group.indices) if split.environments else np.ones(count, bool)
+        for step, view in enumerate(sample_group(model, group, rows.where(members)) if members.any() else ()):
+            for name in names:
+                values[name][members, step] = np.where(view.targets[name], view.values[name], np.nan)
+    return values
