@@ -158,6 +158,10 @@ class DynamicsBuilder:
         for name in (self._state | self._causes).keys() & spec.parameters.keys():
             cause = f"the dynamics '{self._name}' reads variables and actions, and '{name}' is a parameter."
             yield Problem(at("parameters", name).name_place, cause, "Move it to 'hidden'.")
+        for name in self._causes.keys() & spec.sequence.actions.keys() & self._factors:
+            cause = f"the dynamics '{self._name}' reads {name}, and the scene would not show an action."
+            fix = "Rename the action, and let 'transition' set the factor from it."
+            yield Problem(at("sequence", "actions", name).name_place, cause, fix)
         for name in (self._state | self._causes).keys() & spec.hidden.keys() & self._factors:
             cause = f"the dynamics '{self._name}' uses {name}, and the scene would not show a hidden one."
             yield Problem(at("hidden", name).name_place, cause, "Move it to 'model'.")
