@@ -46,6 +46,10 @@ _DESCRIPTION_AND_FIX = {
         "Keep it to values that look different, or break the scene's symmetry.",
     ),
 }
+_SIMULATED_FIX = (
+    "A dynamics makes these values, and one frame does not show them: leave them out of scores, or break "
+    "the scene's symmetry."
+)
 
 Kind = Literal["invisible", "aliased", "hidden", "cut_off"]
 
@@ -233,7 +237,11 @@ def _factor_findings(prober: Prober, probe: FactorProbe, allowed: int) -> _Findi
             state, fix = _DESCRIPTION_AND_FIX[kind]
             message = f"{_array_prefix(prober)}{factor.name} {state} in {_format_percent(fraction)} of rows, "
             message += f"as at {low} and {high}. "
-            message += prober.hints.hint(factor.name, kind) or fix
+            message += (
+                _SIMULATED_FIX
+                if factor.name in prober.simulated
+                else prober.hints.hint(factor.name, kind) or fix
+            )
             yield Finding(kind, factor.name, fraction, message, (factor.name,), prober.array), evidence
 
 
@@ -317,9 +325,10 @@ def _joint_findings(prober: Prober, probes: Mapping[int, FactorProbe], known: li
         pairs = [(np.array([values[row], twins[row]]), int(prober.samples.view[row])) for row in rows]
         if confirmed := _confirm(prober, "aliased", AffectedRows(len(rows) / tried, pairs), names):
             fraction, evidence = confirmed
+            fix = _SIMULATED_FIX if prober.simulated.issuperset(names) else proposal.fix
             message = (
                 f"{_array_prefix(prober)}{', '.join(names)} have other values that look the same in "
-                f"{_format_percent(fraction)} of rows: {proposal.cause}. {proposal.fix}"
+                f"{_format_percent(fraction)} of rows: {proposal.cause}. {fix}"
             )
             name = proposal.name if proposal.name in names else names[-1]
             yield Finding("aliased", name, fraction, message, tuple(names), prober.array), evidence

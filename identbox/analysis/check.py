@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from identbox.analysis.audit import Audit, Finding, try_audit
-from identbox.analysis.statistics import Moments, ObservationSet, SetSharing, Sharing
+from identbox.analysis.statistics import Moments, ObservationSet, SetSharing, Sharing, is_simulated
 from identbox.analysis.verdicts.settings import judge_config
 from identbox.analysis.verdicts.verdict import Verdict
 from identbox.common.errors import IdentboxWarning
@@ -19,9 +19,9 @@ from identbox.dataset.rerender import observations_match
 from identbox.rendering.composite import plugin_scene_names
 from identbox.rendering.observer import render_rows
 from identbox.rendering.renderer import quickest_renderer
-from identbox.scm.graphs import causal_graph, environment_graphs, transition_graph
+from identbox.scm.graphs import causal_graph, environment_graphs, possible_edges, transition_graph
 from identbox.scm.mechanisms import Graph
-from identbox.scm.model import Split
+from identbox.scm.model import Model, Split
 from identbox.scm.sampling import (
     Arrays,
     probe_rows,
@@ -80,6 +80,10 @@ class CheckReport:
     warnings: list[str]
     findings: list[Finding] | None = None  # None if the audit did not run
     linear_r2: dict[str, float] = field(default_factory=dict)  # for each output that is a vector
+    actions: list[str] = field(default_factory=list)
+    dynamics: str | None = None
+    # The edges of `transition_graph` that the dynamics only declares.
+    possible_edges: Graph | None = None
 
 
 @reusing_first_rows()
@@ -91,6 +95,7 @@ def check_config(config: Config, audit: Callable[[Config], Audit | None] | None 
     model = config.model
     shape = (len(model.view_names), len(model.factors))
     max_rows = max(1, min(_MAX_ROWS_CHECKED, _MAX_VALUES_CHECKED // values_per_row(model)))
+    max_rows = max(1, min(max_rows, model.affordable_rows(len(model.splits) * max_rows) // len(model.splits)))
     moments, sharing = {name: Moments(*shape) for name in model.splits}, Sharing(*shape)
     sets = SetSharing(config)
 
@@ -100,11 +105,16 @@ def check_config(config: Config, audit: Callable[[Config], Audit | None] | None 
         sets.add(arrays)
 
     sample_splits(model, consume, max_rows)
+    _check_first_steps(model, max_rows)
     _check_scene(config)
     audited = audit(config) if audit else None
     overall = Moments(*shape)
     for split in {split.distribution: split for split in model.splits.values()}.values():
-        probe = probe_rows(model, split, max(min(_PROBE_ROWS, max_rows // 10), 1))
+        if model.engine and split.size >= max_rows:
+            continue  # no more rows are affordable, and no verdict needs them
+        probe = probe_rows(
+            model, split, max_rows if model.engine else max(min(_PROBE_ROWS, max_rows // 10), 1)
+        )
         if len(probe["latents"]):
             sharing.add(probe["latents"])
             sets.add(probe)
@@ -112,6 +122,7 @@ def check_config(config: Config, audit: Callable[[Config], Audit | None] | None 
         del probe
     views, equal, varying = model.view_names, sharing.equal(), ~sharing.constant
     factors = np.array(list(model.factors), object)
+    varying &= ~is_simulated(model, list(model.factors))
     differing = {name for same in equal.values() for name in factors[~same]}
     unshared = [name for name in model.blocks.get("content", ()) if name in differing]
     messages = [f"the block 'content' differs between views, in {', '.join(unshared)}."] if unshared else []
@@ -138,6 +149,9 @@ def check_config(config: Config, audit: Callable[[Config], Audit | None] | None 
         warnings=messages,
         findings=findings,
         linear_r2=audited.linear_r2 if audited else {},
+        actions=list(model.timeline.actions) if model.timeline else [],
+        dynamics=model.engine.name if model.engine else None,
+        possible_edges=possible_edges(model),
     )
 
 
@@ -155,6 +169,21 @@ def _summarise_split(config: Config, split: Split, moments: Moments) -> SplitSum
         factors,
         model.conditions.get(split.name),
     )
+
+
+def _check_first_steps(model: Model, rows_checked: int) -> None:
+    """Simulate one step of more rows than can be simulated whole. Most faults, such as overlaps, show."""
+    if not (model.timeline and model.engine):
+        return
+    # A condition reads all steps.
+    splits = {
+        name: s for name, s in model.splits.items() if s.size > rows_checked and not (s.where or s.table)
+    }
+    short = replace(
+        model, timeline=replace(model.timeline, steps=min(2, model.timeline.steps)), splits=splits
+    )
+    if splits:
+        sample_splits(short, max_rows=max(1, short.affordable_rows(_MAX_ROWS_CHECKED) // len(splits)))
 
 
 def _check_scene(config: Config) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from identbox.common.cameras import POSE
+from identbox.common.factors import Factor
 from identbox.config.loader import Config
 from identbox.dataset.identity import observer_inputs
 from identbox.rendering.composite import ScenePart, scene_parts
@@ -40,6 +41,8 @@ _BUDGET_SECONDS = 1.4
 _BUDGET_RANGE = (120, 20_000)
 _MAX_ROWS = 2000
 _MAX_VALUES = 2_000_000
+# The rounding of a dynamics' state, and the span that counts as rest, as fractions of a factor's range.
+_JITTER, _RESTING_SPAN = 0.001, 0.02
 # The budget comes from the scene's own estimate of its cost, so that the audit is repeatable. The smallest
 # budget is used if a probe takes both this many seconds and this many times the estimate.
 _SLOW_SECONDS, _SLOW_RATIO = 0.05, 20
@@ -82,6 +85,7 @@ def draw_samples(config: Config) -> Samples:
     for split in model.splits.values():
         alike.setdefault(split.distribution, []).append(split.name)
     rows = max(2, min(_MAX_ROWS, _MAX_VALUES // (values_per_row(model) * len(alike))))
+    rows = max(2, model.affordable_rows(rows * len(alike)) // len(alike))
     first_views: dict[str, int] = {}
     views = [first_views.setdefault(repr(options), n) for n, options in enumerate(config.view_options)]
     names = [factor.name for factor in scene.factors]
@@ -108,9 +112,25 @@ def draw_samples(config: Config) -> Samples:
         turn, (row, view) = np.arange(valid.sum()), np.divmod(chosen[valid], len(views))
         parts.append((values[valid], row, np.take(views, view), np.full_like(turn, kind), turn))
     values, row, view, kinds, turn = map(np.concatenate, zip(*parts, strict=True))
+    for name in model.engine.parents.keys() & model.factors.keys() if model.engine else ():
+        values[:, names.index(name)] = _without_jitter(values[:, names.index(name)], model.factors[name])
     order = np.argsort(turn, kind="stable")
     splits = [(", ".join(group), sum(model.splits[name].size for name in group)) for group in alike.values()]
     return Samples(values[order], row[order], view[order], kinds[order], splits)
+
+
+def _without_jitter(column: Values, factor: Factor) -> Values:
+    """Round a factor that a dynamics advances, and make it a constant if it hardly moves.
+
+    A body at rest still settles and trembles. The audit would report those changes as invisible.
+    """
+    width = factor.high - factor.low
+    if factor.categories or not (len(column) and 0 < width < np.inf):
+        return column
+    if np.ptp(column) < _RESTING_SPAN * width:
+        return np.full_like(column, np.median(column))
+    grid = _JITTER * width
+    return np.clip(np.round(column / grid) * grid, factor.low, factor.high)
 
 
 class Prober:
@@ -130,6 +150,8 @@ class Prober:
         # The model's factors that vary. Hidden variables, which modalities may read, need not show.
         varies = np.ptp(samples.values, axis=0) > 0
         self.varying = [n for n, name in enumerate(names) if varies[n] and name in config.model.factors]
+        # The variables that a dynamics advances. The config cannot choose their values.
+        self.simulated = set(config.model.engine.parents if config.model.engine else ())
         # The array to which this prober is restricted, if any.
         self.array: str | None = None
 

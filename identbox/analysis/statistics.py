@@ -11,6 +11,7 @@ from identbox.config.loader import Config
 from identbox.rendering.composite import ScenePart, scene_parts
 from identbox.rendering.validation import CheckedObserve
 from identbox.scm.evaluator import Rows
+from identbox.scm.model import Model
 from identbox.scm.sampling import Arrays
 
 # Beyond this many views, only neighbours and pairs with the first view are compared.
@@ -76,6 +77,14 @@ class Sharing:
         return self._equal
 
 
+def is_simulated(model: Model, names: list[str]) -> NDArray[np.bool_]:
+    """Return which variables a dynamics advances.
+
+    They never count as shared: a body may rest in the few rows that are sampled, and move in others.
+    """
+    return np.array([bool(model.engine and name in model.engine.parents) for name in names])
+
+
 @dataclass(frozen=True)
 class Member:
     """One observation of a row: an array in a view."""
@@ -125,6 +134,7 @@ class SetSharing:
     def sets(self) -> list[ObservationSet]:
         """Return the sets of observations, each with the variables that it shares."""
         names, equal, varying = np.array(self._names, object), self._sharing.equal(), ~self._sharing.constant
+        varying &= ~is_simulated(self._config.model, self._names)
         seen = {array: np.isin(names, own) for array, own in self.sees.items()}
         sources = [(view, array) for view in range(len(self._views)) for array in self.sees]
         undetermined = {source: self._undetermined_by_caption(*source) for source in sources}

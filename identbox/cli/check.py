@@ -16,7 +16,8 @@ from identbox.cli.printing import json_option, print_heading, print_json, print_
 from identbox.common.formatting import format_list
 from identbox.config.loader import load_config
 from identbox.config.overrides import Overrides
-from identbox.dataset.metadata import selection_note
+from identbox.dataset.metadata import possible_edges_note, selection_note
+from identbox.scm.graphs import separate_possible_edges
 from identbox.scm.mechanisms import Graph
 
 _MAX_VIEWS_IN_TABLE = 4
@@ -68,13 +69,13 @@ def command(config: str, as_json: bool, audit: bool, **overrides: Any) -> None:
 
 
 def _print_graphs(report: CheckReport) -> None:
+    labels = {name: f"{name} (hidden)" for name in report.hidden}
+    labels |= {name: f"{name} (action)" for name in report.actions}
+
     def show(title: str, graph: Graph) -> None:
         print_heading(title)
         print_table(
-            (
-                f"{name} (hidden)" if name in report.hidden else name,
-                f"<- {', '.join(parents)}" if parents else "no parents",
-            )
+            (labels.get(name, name), f"<- {', '.join(parents)}" if parents else "no parents")
             for name, parents in graph.items()
         )
 
@@ -87,7 +88,16 @@ def _print_graphs(report: CheckReport) -> None:
         if changed := {name: parents for name, parents in graph.items() if parents != report.graph[name]}:
             show(f"What environment {environment} changes in the graph", changed)
     if report.transition_graph:
-        show("Graph of a time step", report.transition_graph)
+        known, possible = separate_possible_edges(report.transition_graph, report.possible_edges)
+        advanced = {name for children in possible.values() for name in children}
+        if certain := {name: parents for name, parents in known.items() if parents or name not in advanced}:
+            show("Graph of a time step", certain)
+        if possible:
+            print_heading("Possible edges of a time step")
+            print_lines([possible_edges_note(report.dynamics)])
+            print_lines(
+                f"{', '.join(children)} <- {', '.join(parents)}" for parents, children in possible.items()
+            )
     if note := selection_note({name: split.where for name, split in report.splits.items() if split.where}):
         print_lines([note])
 
@@ -102,7 +112,7 @@ def _statistics(split: SplitSummary, views: list[str]) -> Iterator[tuple[str, ..
     for factor, columns in split.factors.items():
         is_pooled = len(views) > _MAX_VIEWS_IN_TABLE or not any(map(np.ptp, columns.values()))
         for view, summary in ({"all": _pooled(columns)} if is_pooled else _by_view(columns, views)).items():
-            yield factor, view, *(f"{value:.3f}" for value in summary.values())
+            yield factor, view, *(f"{value:z.3f}" for value in summary.values())
 
 
 def _pooled(columns: dict[str, NDArray]) -> dict[str, float]:

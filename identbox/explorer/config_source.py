@@ -28,7 +28,7 @@ from identbox.reports.subject import Subject, random_indices
 from identbox.scm.evaluator import Rows, SamplingFailures
 from identbox.scm.expression import Call, Conditional, Expression, Number, Term, Variable
 from identbox.scm.model import Model, Split
-from identbox.scm.parser import parse
+from identbox.scm.parser import ParseContext, Translator
 from identbox.scm.sampling import (
     Arrays,
     collect_rows,
@@ -219,7 +219,7 @@ class SampledSource(Source):
             split = replace(split, environments=(self.metadata.environment_names.index(key.environment),))
         roots = {**{name: Number(value) for name, value in key.do}, **(terms or {})}
         if key.condition:
-            when = parse(key.condition, Place("when")).root
+            when = Translator(key.condition, Place("when"), ParseContext(has_steps=True)).entries()[0].root
             roots = {name: Conditional(when, value, Variable(name)) for name, value in roots.items()}
         model = replace(
             original,

@@ -163,6 +163,7 @@ class Subject:
                 single = replace(split, environments=environments)
                 alike.setdefault(single.distribution, []).append(single)
         rows = max(2, min(_MAX_ROWS, _MAX_VALUES // (values_per_row(model) * max(len(alike), 1))))
+        rows = max(2, model.affordable_rows(rows * len(alike)) // max(len(alike), 1))
         for splits in alike.values():
             environments = splits[0].environments
             name = model.environments[environments[0]].name if environments else _OBSERVATIONAL

@@ -24,7 +24,6 @@ Arrays = dict[str, NDArray]
 RowIndices = range | NDArray[np.int64]
 
 _ROWS_TO_PROBE_FUNCTIONS = 32
-_MAX_SIMULATED_PROBE_ROWS = 64
 # Inside `reusing_first_rows`, this list holds the first block of a sequence, with its model and its split.
 _FIRST_ROWS: ContextVar[list[tuple[Model, Split, Arrays]] | None] = ContextVar("first rows", default=None)
 
@@ -84,7 +83,7 @@ def probe_rows(model: Model, split: Split, count: int) -> Arrays:
     Nothing is raised: values may be out of range, and failed rows are left out. A dynamics is slow, and so
     gives fewer rows.
     """
-    count = min(count, _MAX_SIMULATED_PROBE_ROWS) if model.engine else count
+    count = model.affordable_rows(count)
     arrays = collect_rows(
         model, split, range(min(count, split.size) if split.table else count), SamplingFailures()
     )

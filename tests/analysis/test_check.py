@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import config, refusal, run_cli
+from support import config, refusal, run_cli, world
+
+import identbox
 
 FOUR = {"z0..z3": "normal(0, 1)"}
 SIX = {"z0..z5": "normal(0, 1)"}
@@ -129,3 +131,29 @@ def test_examples_in_words(name, line):
 def test_a_value_out_of_range_is_counted_in_every_view_that_keeps_it():
     scm = config({"pos_x": 2, "pos_y": 0}, 5, views={"a": {}, "b": {}, "c": {"set": {"pos_x": 0}}, "d": {}})
     assert "view 'a' and 2 more" in refusal(scm)
+
+
+@pytest.mark.slow
+def test_a_world_is_checked_without_false_claims(monkeypatch):
+    monkeypatch.setattr("identbox.scm.model._AFFORDABLE_STEPS", 130)
+    scm = world() | {"splits": {"train": 10**6}}
+    scm["model"]["object_hue"] = "uniform(-1, 1)"
+    report = json.loads(check(scm, "--json").stdout)
+    assert report["splits"]["train"]["rows_checked"] == 10
+    assert {verdict["status"] for verdict in report["verdicts"]} == {"not_analysed"}
+    # The mass is no factor, and the cube rests on the floor.
+    assert not [finding for finding in report["findings"] if finding["kind"] == "invisible"]
+    assert {tuple(pair["shared"]) for pair in report["pairs"]} == {("object_hue",)}
+    known, possible = check(scm, "--no-audit").stdout.split("Possible edges of a time step")
+    assert "force_x (action)" in known and "prev.pos_x" not in known and "prev.pos_x" in possible
+
+
+@pytest.mark.slow
+def test_the_start_of_a_world_is_checked_in_more_rows(monkeypatch):
+    monkeypatch.setattr("identbox.scm.model._AFFORDABLE_STEPS", 130)
+    scm = world() | {"splits": {"train": 1000}}
+    scm["model"]["pos_z"] = "-1 if balanced(50) == 49 else -0.8"
+    assert len(identbox.sample(scm, n=10)) == 10
+    Path("my.yaml").write_text(yaml.safe_dump(scm))
+    result = run_cli("check", "my.yaml", "--no-audit")
+    assert result.exit_code == 2 and "floor" in result.stderr

@@ -12,7 +12,7 @@ import yaml
 from exchange.foreign import save, with_a_mesh
 from exchange.test_ident import multimodal
 from explorer.serving import generated, pixels
-from support import config, run_cli
+from support import config, run_cli, world
 
 import identbox
 from identbox.common.factors import GROUND_TRUTH
@@ -360,3 +360,33 @@ def test_a_selected_row_keeps_its_noise_under_a_slider(explore):
     assert "dependent without an edge" in pair["factual"]["graphs"][-1]["title"]
     with pytest.raises(identbox.InputError, match="no counterfactual in another"):
         ask("pair", row=7, environment="plain")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("do", "when", "own"),
+    [({"friction": 0, "force_x": -5}, "from", {}), ({"mass": 5, "pos_y": 0.5}, "at", {"mass": "2 * mass"})],
+)
+def test_a_world_shows_the_twin_that_its_command_generates(explore, do, when, own):
+    ask = explore(world(steps=6) | {"do": own})
+    names = [variable["name"] for variable in ask.model()["variables"]]
+    pair = ask("pair", row=1, do=do, when=when, when_step=3)
+    before, after = pair["factual"], pair["counterfactual"]
+    assert own or before["values"][:3] == after["values"][:3]
+    data = generated(pair["commands"]["sh"])
+    twin, columns = data[1], [*data.factors, *data.metadata.hidden_names, "force_x"]
+    stored = np.hstack([twin["latents"], twin["hidden"], twin["actions"]])
+    assert np.array_equal(np.array(after["values"])[:, list(map(names.index, columns))], stored)
+    assert np.array_equal([pixels(shown["images"]["image"]) for shown in after["shown"]], twin["images"])
+    assert dict(after["labels"][4]) == {
+        "force_x": f"{twin['actions'][4, 0]:.2f}",
+        "reward": f"{twin['reward'][4]:z.2f}",
+        "terminated": "no",
+        "contacts": "0-1",
+    }
+    charts = ask("population", view=5, do=do, when=when, when_step=3)
+    assert charts["rows"] == 3 and not charts["mistakes"]
+    from_file = explore(next(Path().glob("*.h5")))(
+        "pair", row=1, filters={"force_x": Filter(view=4, high=-6)}
+    )
+    assert from_file["factual"]["labels"] == after["labels"] and not from_file["passes"]

@@ -10,7 +10,7 @@ import yaml
 from exchange.foreign import box_files, box_truth, save
 from explorer.serving import exploring, generated, pixels, proxy
 from playwright.sync_api import expect, sync_playwright
-from support import config, run_cli
+from support import config, run_cli, world
 
 import identbox
 
@@ -353,3 +353,27 @@ def test_a_converted_dataset_behind_a_proxy_and_beside_another_explorer(page):
             assert cookie["path"] == f"/node/{port}"
             page.goto("about:blank")
             page.context.clear_cookies()
+
+
+def test_a_world_plays_beside_its_twin(page):
+    Path("world.yaml").write_text(yaml.safe_dump(world()))
+    without_review(page)
+    with exploring("world.yaml") as server:
+        page.goto(server.address)
+        page.get_by_label("Sliders act").select_option("from")
+        enter(page, "Step of the intervention", 4)
+        enter(page, "Value of force_x", -20)
+        expect(page.locator("#intervention")).to_have_text("do(force_x = -20) from step 4")
+        page.reload()
+        expect(page.locator("#intervention")).to_have_text("do(force_x = -20) from step 4")
+        page.get_by_role("button", name="Play").click()
+        expect(page.locator("#pairs .labels .changed").first).to_have_text("force_x -20.00")
+        page.get_by_role("button", name="Pause").click()
+        do = {"force_x": {"value": -20, "when": "step >= 4"}}
+        rows = [identbox.stream("world.yaml", do=each)[0] for each in (None, do)]
+        for step in (3, 9):
+            page.get_by_label("Step or view").fill(str(step))
+            for side, row in enumerate(rows):
+                labels = page.locator("#pairs .labels").nth(side)
+                expect(labels).to_contain_text(f"reward {row['reward'][step]:z.2f}")
+                assert np.array_equal(image(page, side), row["images"][step])

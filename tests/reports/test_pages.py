@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 import yaml
 from PIL import Image
-from support import config, run_cli
+from support import config, run_cli, world
 
 import identbox
 from identbox.config.loader import load_config
 from identbox.dataset.identity import describe_dataset
+from identbox.dataset.metadata import Metadata
 from identbox.rendering.renderer import LATENTS_ONLY
 from identbox.reports.equations import list_rules
 from identbox.reports.graphs import graph_svg
@@ -101,7 +102,7 @@ def test_an_image_reaches_a_page_without_loss(shape):
 
 
 def test_a_graph_marks_the_edges_that_an_environment_cuts():
-    svg = graph_svg({"a": ["b"], "b": []}, [], original={"a": [], "b": ["a"]})
+    svg = graph_svg({"a": ["b"], "b": []}, Metadata((), (), (), ""), original={"a": [], "b": ["a"]})
     assert re.findall(r'class="(edge[ a-z]*)" data-to="(.)"', svg) == [("edge", "a"), ("edge cut", "b")]
 
 
@@ -120,3 +121,33 @@ def test_notebooks_show_a_dataset_a_sample_and_a_score():
     assert len(shown(sample).sources) == len(sample.factors)
     result = identbox.evaluate(sample.values, sample, metrics=["mcc"], intervals=False)
     assert all("1.000" in shown(each).text and "y1" in shown(each).text for each in (result, result["mcc"]))
+
+
+def test_a_joint_step_is_drawn_as_possible_edges_through_one_node():
+    metadata = describe_dataset(load_config(world() | {"do": {"pos_y": 0}}), LATENTS_ONLY)
+    svg = graph_svg(metadata.transition_graph, metadata, is_step=True)
+    edges = {(a, b): kind for kind, b, a in re.findall(r'"(edge.*?)" data-to="(.*?)" data-from="(.*?)"', svg)}
+    assert edges["force_x", "(rigid_body)"] == edges["(rigid_body)", "pos_x"] == "edge possible"
+    assert edges["prev.mass", "mass"] == "edge" and not any(child == "pos_y" for _, child in edges)
+    assert 'class="node action" data-name="force_x"' in svg
+
+
+def test_rules_cover_policies_joint_steps_and_conditions():
+    scm = world() | {"do": {"mass": {"value": 3, "when": "step == 2"}}}
+    rules = {(r.variable, r.kind): r for r in list_rules(describe_dataset(load_config(scm), LATENTS_ONLY))}
+    assert rules["force_x", "policy"].expression == "uniform(10, 20)"
+    assert (
+        rules["pos_x", "model"].steps == "first" and "rigid_body" in rules["pos_x", "transition"].expression
+    )
+    assert (rules["mass", "do"].expression, rules["mass", "do"].replaces) == (
+        "(3) if (step == 2) else mass",
+        False,
+    )
+
+
+@pytest.mark.slow
+def test_a_notebook_shows_actions_and_rewards():
+    data = identbox.stream(world(steps=5))
+    html, row = data._repr_html_(), data[2]
+    assert "Actions: force_x" in html and f">{row['actions'][3, 0]:.2f}<" in html
+    assert f">{row['reward'][3]:z.2f}<" in html

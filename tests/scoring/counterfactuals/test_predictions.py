@@ -11,6 +11,8 @@ from support import run_cli
 
 import identbox
 from identbox import IdentboxWarning, InputError
+from identbox.config.overrides import Overrides
+from identbox.scoring.counterfactuals.twins import Twins
 
 CHAIN = {
     "scene": {"type": "linear", "dim": 3},
@@ -152,3 +154,24 @@ def test_the_command_writes_inputs_and_scores_a_file(tmp_path):
     assert "descendants" in run_cli(*command, "--predictions", tmp_path / "predicted.npy").output
     score = json.loads(run_cli(*command, "--predictions", tmp_path / "predicted.npy", "--json").output)
     assert score["overall"]["value"] == score["overall"]["ceiling"] < 0.01
+
+
+def test_a_model_gets_the_actions_and_only_the_steps_of_an_intervention():
+    config = {
+        "scene": {"type": "linear", "dim": 3},
+        "splits": {"test": 10},
+        "model": {"z0": "normal(0, 1)", "z1": "normal(0, 1)"},
+        "sequence": {
+            "steps": 4,
+            "actions": {"push": {"range": [-1, 1], "policy": "uniform(-1, 1)"}},
+            "transition": {"z0": "prev.z0 + push", "z1": "prev.z1 + normal(0, 1)"},
+        },
+    }
+    do = {"z1": {"value": "normal(0, 1)", "when": "step == 2"}, "push": "uniform(0, 1)"}
+    inputs = Twins.load(config, do, None, 6, Overrides()).inputs()
+    assert np.array_equal(inputs["actions"], twins(config, {}, 6, "actions"))
+    assert np.array_equal(inputs["do.push"][:, 1:], twins(config, do, 6, "actions")[:, 1:, 0])
+    assert np.array_equal(inputs["do.z1"][:, 2], twins(config, do, 6, "latents")[:, 2, 1])
+    assert np.isnan(inputs["do.z1"][:, [0, 1, 3]]).all()
+    score = evaluate(twins(config, {"push": 1}, 6), config, {"push": 1}, 6)
+    assert score.descendants.factors == ["z0"] and score.relative == 0 and "push" in score.notes[-1]
