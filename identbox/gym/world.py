@@ -86,8 +86,8 @@ class World:
     def outcomes(self, batch: Batch) -> tuple[NDArray[np.float64], Mask, Mask]:
         """Return each episode's last reward, whether it has terminated, and whether it is truncated."""
         records, steps = batch.state.records, self._episodes.steps(batch.state)
-        reward = np.array(records.get("reward", np.zeros(len(steps))))
-        terminated = np.array(records.get("terminated", np.zeros(len(steps), bool)))
+        reward = records["reward"].copy() if "reward" in records else np.zeros(len(steps))
+        terminated = records["terminated"].copy() if "terminated" in records else np.zeros(len(steps), bool)
         return reward, terminated, steps >= self.timeline.steps - 1
 
     def observe(self, batch: Batch) -> tuple[NDArray, dict[str, NDArray]]:

@@ -119,7 +119,11 @@ class Episodes:
             )
         columns = dict(zip(declared, matrix.T.copy(), strict=True))
         for name, action in declared.items():
-            if (wrong := action.rejects(columns[name]) & ~state.records.get("terminated", np.False_)).any():
+            wrong = action.rejects(columns[name])
+            if (
+                np.count_nonzero(wrong)
+                and (wrong := wrong & ~state.records.get("terminated", np.False_)).any()
+            ):
                 first = wrong.argmax()
                 raise InputError(
                     f"the action {name} must be {action.requirement}, not {columns[name][first]:.9g} "

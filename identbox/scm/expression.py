@@ -189,6 +189,10 @@ def noise_owner(address: str, receiver: str) -> str:
     return receiver + address if address[:1] in ("", "[") else address
 
 
+# A simple expression computes its shared terms by itself, which pays only if they are few.
+_MAX_TERMS_WITH_SHARED = 16
+
+
 @dataclass(frozen=True)
 class _Contents:
     """The variables and draws that occur in a term."""
@@ -223,11 +227,21 @@ class Expression:
 
     @cached_property
     def is_simple(self) -> bool:
-        """Whether it is a computation from numbers, variables, operations and choices alone."""
-        return isinstance(self.root, Apply | Select) and all(
-            isinstance(term, Variable | Select) or (isinstance(term, Apply) and term.name != "balanced")
-            for term in _walk(self.root, lambda term: term.parts)
-        )
+        """Whether it is a computation from numbers, variables, operations and choices alone.
+
+        A short one may also hold sums and shared terms without draws, as `norm([x, y])` does.
+        """
+        has_shared = False
+        for count, term in enumerate(_walk(self.root, lambda term: term.parts)):
+            if isinstance(term, Dot) or (isinstance(term, Shared) and not term.contents.draws):
+                has_shared = True
+            elif not isinstance(term, Variable | Select | Apply) or (
+                isinstance(term, Apply) and term.name == "balanced"
+            ):
+                return False
+            if has_shared and count > _MAX_TERMS_WITH_SHARED:
+                return False
+        return not isinstance(self.root, Number | Variable)
 
     @property
     def is_random(self) -> bool:

@@ -257,7 +257,9 @@ def report_out_of_range(model: Model, sampled: SampledView, names: Collection[st
     wrong = set()
     for name in sorted(filter(model.factors.__contains__, names)):
         factor, column = model.factors[name], sampled.values[name]
-        if not factor.categories and factor.low < column.min() and column.max() < factor.high:
+        # A step of `make_env` has one row, for which NumPy's overhead would be most of the cost.
+        least, most = (column[0], column[0]) if len(column) == 1 else (column.min(), column.max())
+        if not factor.categories and factor.low < least and most < factor.high:
             continue
         outside = (column < factor.low) | (column > factor.high) | np.isinf(column)
         if factor.categories:

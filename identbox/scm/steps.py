@@ -154,11 +154,11 @@ class Stepper:
 
     def as_view(self, state: State) -> SampledView:
         """Return the values and targets of a state, with the expressions to blame for each."""
-        mechanisms = self._later if np.any(state.rows.step) else self._first
+        mechanisms = self._later if _latest(state.rows.step) else self._first
         return SampledView(state.values, state.targets, mechanisms=mechanisms, records=state.records)
 
     def _at_step(self, rows: Rows, step: int | NDArray[np.int64]) -> Rows:
-        stored = int(np.max(step) if isinstance(step, np.ndarray) else step) - self._timeline.burn_in
+        stored = _latest(step) - self._timeline.burn_in
         view = f"t{stored}" if stored >= 0 else f"burn-in step {stored + self._timeline.burn_in}"
         return replace(rows, step=step, view=view, cache={})
 
@@ -272,7 +272,7 @@ class Stepper:
         records: dict[str, NDArray] = {}
         if timeline.actions:
             records["actions"] = np.stack([values[name] for name in timeline.actions], axis=1)
-        if np.max(rows.step) > timeline.burn_in:
+        if _latest(rows.step) > timeline.burn_in:
             if timeline.reward:
                 records["reward"] = evaluate(timeline.reward, values, rows, Scope("reward"), "reward")
             if timeline.terminated:
@@ -283,6 +283,10 @@ class Stepper:
     def _empty_records(self, count: int) -> dict[str, NDArray]:
         layouts = self._model.step_arrays.items()
         return {name: np.zeros((count, *shape), dtype) for name, (shape, dtype) in layouts}
+
+
+def _latest(step: int | NDArray[np.int64]) -> int:
+    return int(step.max() if isinstance(step, np.ndarray) else step)
 
 
 def sample_group(model: Model, group: Group, rows: Rows) -> Iterator[SampledView]:

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from identbox.scm.expression import Apply, Number, Select, Term, Variable
+from identbox.scm.expression import Apply, Dot, Number, Select, Shared, Term, Variable
 from identbox.scm.operations import Column, Mask
 
 # In a larger batch, it pays to compute a branch only on the rows that take it.
@@ -44,6 +44,12 @@ def try_evaluate(
             result = np.asarray(operation.compute(*arguments), float)
         elif type(term) is Variable:
             result = values[term.name]
+        elif type(term) is Shared:
+            return value(term.term)
+        elif type(term) is Dot:
+            result = np.zeros(count)
+            for left, right in zip(term.left, term.right, strict=True):
+                result += value(left) * value(right)
         else:
             assert isinstance(term, Select)
             result = select(term)
@@ -66,9 +72,11 @@ def try_evaluate(
         result = value(root)
     except _InvalidIndexError:
         return None
-    if (broken and np.concatenate(broken).any()) or not np.isfinite(np.concatenate([*known.values()])).all():
+    # For few rows, counting is several times faster than `any` and `all`.
+    if broken and np.count_nonzero(np.concatenate(broken)):
         return None
-    return result
+    finite = np.isfinite(np.concatenate([result, *known.values()]))
+    return result if np.count_nonzero(finite) == len(finite) else None
 
 
 @lru_cache(1024)

@@ -64,9 +64,11 @@ def test_the_quick_evaluation_gives_the_same_bits_and_the_same_errors(monkeypatc
     transition = {
         "z0": "wrap(normal(prev.z0, 0.5)) if bernoulli(0.7) else truncnormal(prev.z1, 1)",
         "z1": "log(prev.z0) if 0 < prev.z0 < 1 else [1, -0.0, 2][categorical([1, 1, 1])]",
+        "z2": "tanh(norm([prev.z2, z0 - 1]) * sum([z1, -0.0, 0.3 * z0])) + norm([normal(0, 1), z0])",
+        "z3": "-norm([z0, 0.1 * prev.z3, 2]) + sum([z1, -0.0])",
     }
     sequence = {"steps": 6, "transition": transition, "intervene": {"targets": ["z0"], "probability": 0.3}}
-    scm = config({"z0..z1": "uniform(-1, 1)"}, 50, sequence=sequence)
+    scm = config({"z0..z3": "uniform(-1, 1)"}, 50, sequence=sequence)
     broken = {"sequence.transition.z1": "tanh(1 / floor(prev.z0))"}
     quick = identbox.sample(scm).values.tobytes(), refusal(scm, overrides=broken)
     monkeypatch.setattr("identbox.scm.unchecked.MAX_ROWS", 0)
