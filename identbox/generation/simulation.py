@@ -101,9 +101,11 @@ class Simulation:
             for block, faults in finished:
                 results.append((block, faults))
                 done, has_failed = done + block.stop - block.start, has_failed or bool(faults)
-                progress("Simulating", done * views, total * views)
+                if done < total:
+                    progress("Simulating", done * views, total * views)
         if has_failed:
             raise self._error(sorted(results, key=lambda result: result[0]))
+        progress("Simulating", total * views, total * views)  # another command may have done the last blocks
 
     def _simulate(self, block: _Block) -> tuple[_Block, SamplingFailures]:
         faults = SamplingFailures()
