@@ -41,7 +41,8 @@ def mujoco_seconds(dynamics: RigidBody, sample: Sample) -> tuple[float, float]:
     values |= zip([*sample.factors, *sample.hidden_names], columns, strict=True)
     simulation, seconds = dynamics._simulation, [0.0, 0.0]
     for row in split_rows(values, dynamics._teapot.suffixes):
-        engine, _ = simulation.load(row)
+        bodies = simulation.bodies(row)
+        engine = simulation.load(row, bodies)
         usual = copy.copy(engine.model)
         usual.opt.noslip_iterations, usual.opt.impratio, usual.opt.tolerance = 0, 1, 1e-8
         usual.opt.jacobian, usual.opt.integrator = (
@@ -50,7 +51,7 @@ def mujoco_seconds(dynamics: RigidBody, sample: Sample) -> tuple[float, float]:
         )
         usual.pair_solref, usual.pair_solreffriction, usual.pair_solimp[:, :2] = (0.02, 1), 0, (0.9, 0.95)
         for index, model in enumerate((engine.model, usual)):
-            simulation.load(row)
+            simulation.load(row, bodies)
             start = time.process_time()
             mujoco.mj_step(model, engine.data, simulation.substeps)
             seconds[index] += time.process_time() - start

@@ -62,6 +62,14 @@ class Body(NamedTuple):
     restitution: float
 
 
+class Outcome(NamedTuple):
+    """The result of one step."""
+
+    ends: list[Motion] | None  # None if MuJoCo has failed
+    touched: set[Pair]
+    groups: list[set[int]]  # the objects that contacts have joined
+
+
 class Room(NamedTuple):
     """The floor's height, and the two corners [objects, 3] of the box that holds each object's origin."""
 
@@ -76,7 +84,7 @@ class Engine:
     def __init__(self, solids: Sequence[Solid], room: Room, timestep: float) -> None:
         self.model = model = mujoco.MjModel.from_xml_string(_model_xml(solids, room, timestep))
         self.data = mujoco.MjData(model)
-        self._timestep = timestep
+        self._timestep, self._warnings = timestep, self.data.warning.number
         self._geom_bodies = tuple(model.geom_bodyid.tolist())
         self._pair_bodies = model.geom_bodyid[np.column_stack([model.pair_geom1, model.pair_geom2])]
         self._has_friction = model.pair_dim == 3
@@ -131,8 +139,8 @@ class Engine:
         model.body_inertia[1:] = self._unit_inertia * angular[:, None]
         model.dof_M0 = self._unit_diagonal * np.column_stack([linear, angular]).repeat(3)
 
-    def advance(self, bodies: Sequence[Body], substeps: int) -> tuple[set[Pair], list[set[int]]]:
-        """Step the loaded row. Return the pairs of bodies that touched, and the groups that this joined."""
+    def advance(self, bodies: Sequence[Body], substeps: int) -> Outcome:
+        """Step the loaded row."""
         model, data, find_contacts, solve = self.model, self.data, mujoco.mj_step1, mujoco.mj_step2
         touched: set[Pair] = set()
         groups = [{index + 1} for index in range(len(bodies))]
@@ -153,7 +161,7 @@ class Engine:
                     self._find_impacts(pairs, gained)
                 last_key = key
             solve(model, data)
-        return touched, groups
+        return Outcome(self._motions(), touched, groups)
 
     def _find_impacts(self, pairs: Sequence[Pair], gained: Sequence[int]) -> None:
         """Prepare a bounce in each island where one of the contacts `gained` closes at some speed.
@@ -204,9 +212,9 @@ class Engine:
         if (data.efc_force[rows] * mean_speed).sum() > 0:
             data.efc_aref[normal] = wanted
 
-    def motions(self) -> list[Motion] | None:
+    def _motions(self) -> list[Motion] | None:
         """Return the state of each loaded body, or None if MuJoCo has failed."""
-        if self.data.warning.number.any():
+        if any(self._warnings.tolist()):
             mujoco.mj_resetData(self.model, self.data)
             return None
         poses, speeds = self.data.qpos.reshape(-1, 7).tolist(), self.data.qvel.reshape(-1, 6).tolist()

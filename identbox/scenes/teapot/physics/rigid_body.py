@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # The first step of a fall is too long by 1 / substeps.
 _MIN_SUBSTEPS = 64
+_ROWS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,13 @@ class RigidBody(Dynamics):
         return {"contacts": Output((self._teapot.objects + 1,) * 2, "bool")}
 
     def step(self, values: Mapping[str, NDArray[np.float64]]) -> dict[str, NDArray]:
-        simulation, count = self._simulation, len(values["gravity"])
+        simulation, suffixes, count = self._simulation, self._teapot.suffixes, len(values["gravity"])
         states = np.full((len(self.state), count), np.nan)
         contacts = np.zeros((count, *self.outputs["contacts"].shape), np.bool_)
-        for index, row in enumerate(split_rows(values, self._teapot.suffixes)):
-            if simulation.accepts(row):
-                states[:, index], touched = simulation.advance(row)
+        accepted = ((n, row) for n, row in enumerate(split_rows(values, suffixes)) if simulation.accepts(row))
+        while rows := dict(itertools.islice(accepted, _ROWS_AT_ONCE)):
+            for index, (state, touched) in zip(rows, simulation.advance(list(rows.values())), strict=True):
+                states[:, index] = state
                 for one, other in touched:
                     contacts[index, one, other] = contacts[index, other, one] = True
         return {**dict(zip(self.state, states, strict=True)), "contacts": contacts}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from identbox.scenes.teapot.physics.engine import Body, Engine, Motion, Pair, Room
+from identbox.scenes.teapot.physics.engine import Body, Engine, Motion, Outcome, Pair, Room
 from identbox.scenes.teapot.physics.rotations import euler_change, rotate, to_quaternion
 from identbox.scenes.teapot.physics.solids import Solid, make_solid
 from identbox.scenes.teapot.physics.variables import POSE, STATE, Fault, ObjectValues, Row, cause_faults
@@ -91,7 +91,7 @@ class Simulation:
                 )
 
     def _overlaps(self, row: Row, placed: Sequence[bool]) -> Iterator[Fault]:
-        engine, _ = self.load(row)
+        engine = self.load(row, self.bodies(row))
         for one, other in sorted(engine.overlaps(_MAX_OVERLAP)):
             suffix = self._suffixes[other - 1]
             if one and (placed[one - 1] or placed[other - 1]):
@@ -108,12 +108,15 @@ class Simulation:
             f"Each scene unit above that adds {1 / half_range:.4g}."
         )
 
-    def load(self, row: Row) -> tuple[Engine, list[Body]]:
-        """Return an engine that holds this row, and the row's bodies."""
-        bodies = [self._body(index, values) for index, values in enumerate(row.objects)]
+    def bodies(self, row: Row) -> list[Body]:
+        """Return a row's objects as the engine takes them."""
+        return [self._body(index, values) for index, values in enumerate(row.objects)]
+
+    def load(self, row: Row, bodies: Sequence[Body]) -> Engine:
+        """Return an engine that holds a row's bodies."""
         engine = self._engine(tuple(int(values.shape) for values in row.objects), threading.get_ident())
         engine.load(bodies, row.gravity)
-        return engine, bodies
+        return engine
 
     def _body(self, index: int, values: ObjectValues) -> Body:
         x, y, z, *euler = self._pose(index, values)
@@ -127,12 +130,17 @@ class Simulation:
     def _pose(self, index: int, values: ObjectValues) -> list[float]:
         return [middle + x * half for x, (middle, half) in zip(values.pose, self._poses[index], strict=True)]
 
-    def advance(self, row: Row) -> tuple[list[float], set[Pair]]:
-        """Return the next state of all objects, or NaN if it diverged, and the pairs that touched."""
-        engine, bodies = self.load(row)
-        touched, groups = engine.advance(bodies, self.substeps)
-        if (ends := engine.motions()) is None:
-            return [math.nan] * len(STATE) * len(bodies), touched
+    def advance(self, rows: Sequence[Row]) -> list[tuple[list[float], set[Pair]]]:
+        """Return for each row the next state of all objects, or NaN if it diverged, and who touched whom."""
+        # Each stage runs for all rows in turn, which keeps its code in the processor's cache.
+        starts = list(zip(rows, map(self.bodies, rows), strict=True))
+        outcomes = [self.load(row, bodies).advance(bodies, self.substeps) for row, bodies in starts]
+        return [(self._states(*start, end), end.touched) for start, end in zip(starts, outcomes, strict=True)]
+
+    def _states(self, row: Row, bodies: Sequence[Body], outcome: Outcome) -> list[float]:
+        ends, touched, groups = outcome
+        if ends is None:
+            return [math.nan] * len(STATE) * len(bodies)
         moving = {
             number
             for group in groups
@@ -147,7 +155,7 @@ class Simulation:
                 state += self._state(index, values, bodies[index], ends[index], error)
             else:
                 state += [*values.pose, *[0.0] * 6]
-        return state, touched
+        return state
 
     def _rests(self, group: Sequence[tuple[Body, Motion]], gravity: float) -> bool:
         """Return whether touching bodies only trembled. They then keep their state, whatever their causes."""
