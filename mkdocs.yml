@@ -63,6 +63,7 @@ nav:
   - Reference:
       - reference/language.md
       - reference/scenes.md
+      - reference/physics.md
       - reference/audit.md
       - reference/verdicts.md
       - reference/metrics.md
