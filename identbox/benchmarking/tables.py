@@ -50,7 +50,7 @@ def metric_column(metric: Metric) -> Column:
 
 def learner_role(entry: RowResults) -> str:
     """Return "ceiling" or "floor", or an empty string for a learner that competes."""
-    if "latents" in entry.supervision.split(", "):
+    if {"latents", "hidden"} & set(entry.supervision.split(", ")):
         return "ceiling"
     return "floor" if entry.row.learner.is_floor else ""
 

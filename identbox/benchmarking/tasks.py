@@ -349,7 +349,9 @@ class Train(Task):
         }
         if self.counterfactual is not None and learnt.predict:
             for split in self.splits:
-                arrays[f"{split}/predictions"] = collect_predictions(learnt.predict, self.twins(split))
+                arrays[f"{split}/predictions"] = collect_predictions(
+                    learnt.predict, self.twins(split), "actions" in learnt.supervision
+                )
         with atomic_file(store.file(self, ".npz")) as temporary, temporary.open("wb") as file:
             np.savez(file, threshold=learnt.threshold or 0, **arrays)
         return {
@@ -468,7 +470,8 @@ class ScoreObservations(Task):
         (metric, _), protocol = self.metric.load(), self.protocol
         data = load(path, protocol.split)
         views = view_indices(protocol.view, data.views)
-        codes, truth = raw_codes(data, views), read_truth(data, views, protocol.variables or None)
+        truth = read_truth(data, views, protocol.variables or None)
+        codes = truth.replace_held(raw_codes(data, views))
         if codes.shape[1] > get_declaration(metric).max_codes:
             note = f"{self.metric_name} of the raw observations is left out: it is slow for so many numbers."
             return {"notes": [note]}

@@ -31,7 +31,7 @@ from identbox.dataset.metadata import observed_names
 from identbox.learners.other_data import OTHER_DATA, OTHER_DATA_NOTE, watch_other_data
 from identbox.learners.supervision import check_has_labels, declared_labels, shown_labels
 from identbox.learners.training_data import TrainingData, count_fresh_rows, observation_batches
-from identbox.scoring.encoders import as_function
+from identbox.scoring.encoders import as_function, for_each_step, takes_sequences
 from identbox.scoring.metrics.arrays import Floats, as_numbers
 from identbox.scoring.metrics.declaration import GRAPH_INPUTS, INPUTS
 from identbox.scoring.plugins import find_function, keyword_parameters
@@ -174,6 +174,7 @@ def learn(
     notify(f"Training '{name}' on {rows:,} rows of '{source.split}', to encode {listed}.")
     train = TrainingData(source, rows, labels, load_config)
     unlabelled = [TrainingData(data, len(data)) for data in encoded]
+    actions = {data.split: data.array("actions") for data in encoded if "actions" in labels}
     with watch_other_data(name, source.metadata) as other_data:
         with wrap_plugin_errors("learner", name):
             encode = function(train, seed, **options)
@@ -183,9 +184,9 @@ def learn(
         results: dict[str, EncodedSplit] = {}
         for shown in unlabelled:
             count = next((earlier.codes.shape[2] for earlier in results.values()), None)
-            codes = _encode(name, encode, shown, count, progress)
+            codes = _encode(name, encode, shown, actions.get(shown.split), count, progress)
             results[shown.split] = EncodedSplit(codes, _read_inputs(name, encode, shown, codes, progress))
-    had = shown_labels(labels, source.array_names)
+    had = shown_labels(labels, source)
     if other_data:
         had.append(OTHER_DATA)
         warnings.warn(OTHER_DATA_NOTE, IdentboxWarning, stacklevel=3)
@@ -292,23 +293,40 @@ def _encoded_array(name: str, encode: Callable[..., Any], data: Dataset) -> str:
 
 
 def _encode(
-    name: str, encode: Callable[..., Any], data: Dataset, count: int | None, progress: Progress
+    name: str,
+    encode: Callable[..., Any],
+    data: Dataset,
+    actions: NDArray | None,
+    count: int | None,
+    progress: Progress,
 ) -> Floats:
-    """Return the codes of all rows and views of `data`, as [rows, views, count]."""
+    """Return the codes of all rows and views of `data`, as [rows, views, count].
 
-    def encode_batch(function: Callable[..., Any], observations: NDArray, **view: int) -> Floats:
+    `actions` holds those of all rows, if the learner has declared them.
+    """
+
+    def encode_batch(function: Callable[..., Any], observations: NDArray, **others: Any) -> Floats:
         nonlocal count
         with wrap_plugin_errors("learner", name):
-            result = function(observations, **view)
-        codes = _check_array(name, "codes", result, [len(observations)], count)
-        count = codes.shape[1]
+            result = function(observations, **others)
+            has_steps = takes_sequences(encode) and np.ndim(result) != 2
+        codes = _check_array(name, "codes", result, [*observations.shape[: 2 if has_steps else 1]], count)
+        count = codes.shape[-1]
         return codes
 
-    parts = []
-    with as_function(encode) as (function, by_view):
+    parts: list[Floats] = []
+    with as_function(encode) as (function, parameters):
+        if (wanted := parameters.get("actions")) and wanted.default is wanted.empty:
+            _check_gets_actions(name, encode, actions)
         for batch in observation_batches(data, _encoded_array(name, encode, data), progress, "Encoding"):
             rows, views, *shape = batch.shape
-            if by_view:
+            if takes_sequences(encode):
+                done = sum(map(len, parts))
+                given = (
+                    {} if actions is None or not wanted else {"actions": actions[done : done + rows].copy()}
+                )
+                parts.append(for_each_step(encode_batch(function, batch, **given), views))
+            elif "view" in parameters:
                 parts.append(
                     np.stack([encode_batch(function, batch[:, n], view=n) for n in range(views)], axis=1)
                 )
@@ -316,6 +334,16 @@ def _encode(
                 codes = encode_batch(function, batch.reshape(rows * views, *shape))
                 parts.append(codes.reshape(rows, views, -1))
     return np.concatenate(parts)
+
+
+def _check_gets_actions(name: str, encode: Callable[..., Any], actions: NDArray | None) -> None:
+    cause = "has an encoder that asks for 'actions'"
+    if actions is None:
+        fix = 'Declare them with @identbox.supervision("actions").'
+        raise PluginError("learner", name, f"{cause}, which it has not declared.\n  {fix}")
+    if not takes_sequences(encode):
+        fix = "Set its attribute takes_sequences to True."
+        raise PluginError("learner", name, f"{cause}, which come only with whole sequences.\n  {fix}")
 
 
 def _check_array(name: str, what: str, given: Any, leading: list[int], columns: int | None) -> Floats:

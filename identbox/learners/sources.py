@@ -20,13 +20,15 @@ from identbox.config.loader import Config
 from identbox.dataset.base import Dataset
 from identbox.dataset.batches import Batch, RowNumbers
 from identbox.dataset.file_dataset import StoredDataset
-from identbox.dataset.identity import stored_config
+from identbox.dataset.identity import observer_inputs, stored_config
 from identbox.dataset.metadata import observed_names
 from identbox.dataset.rerender import observations_match
+from identbox.dataset.single_steps import wrong_steps
 from identbox.dataset.streams import StreamedDataset
 from identbox.execution.resources import check_memory
 from identbox.rendering.renderer import choose_renderer, find_backend
-from identbox.scm.sampling import sample_rows
+from identbox.scm.episodes import Episodes
+from identbox.scm.sampling import empty_arrays, sample_rows
 
 _KEY_BYTES = 16
 _BYTES_PER_READ = 50_000_000
@@ -99,13 +101,26 @@ class Source:
         settings = choose_renderer(config.scene, metadata.renderer, metadata.quality, metadata.device)
         stream = StreamedDataset(config, settings, stored.split, _MAX_ROWS, None)
         stream._is_watched = False
-        old, new = (data._rows(np.zeros(1, np.int64)) for data in (stored, stream))
+        first = np.zeros(1, np.int64)
+        old, new = (data._rows(first) for data in (stored, stream))
+        if config.model.engine and _steps_follow(config, stored.split, old):
+            # Another processor gives other trajectories of the same model.
+            new = old | stream._observe(observer_inputs(config, old), first, None)
         for name in ("latents", *observed_names(old, metadata)):
             if name not in new or not observations_match(name, old[name], new[name]):
                 raise _no_stream_error(
                     f"the file's config no longer gives its {name}", "Generate the file again."
                 )
         return stream
+
+
+def _steps_follow(config: Config, split: str, row: Batch) -> bool:
+    """Return whether each step of a file's first row is what the config gives after the step before."""
+    model = config.model
+    truth = {name: row[name] for name in empty_arrays(model, 0) if name in row}
+    has_burn_in = bool(model.timeline and model.timeline.burn_in)
+    wrong = wrong_steps(Episodes(model, config.split(split)), range(1), truth, has_burn_in)
+    return not any(rows.any() for rows in wrong.values())
 
 
 def _no_stream_error(cause: str, fix: str = "Let the learner train on the rows of 'train'.") -> InputError:

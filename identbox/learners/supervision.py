@@ -11,7 +11,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Every learner gets these where the data has them.
 OPEN_LABELS = ("environment", "perturbation")
 # A learner gets these only if it declares them.
-WITHHELD_LABELS = ("targets", "actions", "reward", "latents")
+WITHHELD_LABELS = ("targets", "actions", "reward", "terminated", "contacts", "hidden", "latents")
 LABELS = (*OPEN_LABELS, *WITHHELD_LABELS)
 _ATTRIBUTE = "_identbox_supervision"
 
@@ -19,14 +19,16 @@ _ATTRIBUTE = "_identbox_supervision"
 def supervision(*labels: str) -> Callable[[Function], Function]:
     """Declare the labels that a learner trains on, beside the observations.
 
-    They become arrays of its `train`, and of `train.stream(n)`. Its encoder still gets observations alone.
-    Data that lacks one of them is refused, and a suite lists them in the column `supervision`.
+    They become arrays of its `train`, and of `train.stream(n)`. Its encoder gets none of them, except
+    that an encoder of sequences may ask for the `actions`. Data that lacks one of them is refused, and a
+    suite lists them in the column `supervision`.
 
     Parameters
     ----------
     *labels
-        Any of "targets", "actions", "reward" and "latents". Every learner gets "environment" and
-        "perturbation" where the data has them, so naming those only makes them required.
+        Any of "targets", "actions", "reward", "terminated", "contacts", "hidden" (the hidden variables, such
+        as masses and velocities) and "latents". Every learner gets "environment" and "perturbation" where the
+        data has them, so naming those only makes them required.
 
     Returns
     -------
@@ -67,14 +69,19 @@ def declared_labels(learner: Callable[..., Any]) -> list[str]:
     return [label for label in LABELS if label in found]
 
 
-def shown_labels(declared: Sequence[str], array_names: Sequence[str]) -> list[str]:
+def _present_labels(data: Dataset) -> list[str]:
+    """Return the labels that a dataset has. An observation may have the name of one, such as "reward"."""
+    return [label for label in LABELS if label in data.array_names and label in data.metadata.ground_truth]
+
+
+def shown_labels(declared: Sequence[str], data: Dataset) -> list[str]:
     """Return the labels among a dataset's arrays that a learner is shown."""
-    return [label for label in LABELS if label in array_names and label in (*OPEN_LABELS, *declared)]
+    return [label for label in _present_labels(data) if label in (*OPEN_LABELS, *declared)]
 
 
 def check_has_labels(learner: str, declared: Sequence[str], data: Dataset) -> None:
     """Raise `InputError` if the data lacks a label that the learner has declared."""
-    present = [label for label in LABELS if label in data.array_names]
+    present = _present_labels(data)
     # Without a config, targets that are false everywhere mean that nobody has recorded them.
     if "targets" in present and not data.metadata.config and not data.array("targets").any():
         present.remove("targets")

@@ -17,7 +17,7 @@ from identbox.dataset.batches import Batch, RowNumbers
 from identbox.dataset.metadata import Metadata, observed_names
 from identbox.dataset.samples import latents_frame
 from identbox.learners.sources import Source, attach, find_source, masked
-from identbox.learners.supervision import LABELS, WITHHELD_LABELS, shown_labels
+from identbox.learners.supervision import WITHHELD_LABELS, shown_labels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,8 +36,9 @@ class TrainingData(Dataset):
 
     Its arrays are the observations, with the main one first. Then come `environment` and `perturbation` where
     the data has them, and the labels that the learner has declared with `identbox.supervision`. Its
-    `metadata` has names, kinds and blocks, and `offsets` with NaN in place of each amount. It can go into a
-    PyTorch `DataLoader` as it is.
+    `metadata` has names, kinds and blocks, and `offsets` with NaN in place of each amount. Declared `actions`
+    come with their names and ranges, and `hidden` with its names. It can go into a PyTorch `DataLoader` as it
+    is.
 
     Parameters
     ----------
@@ -61,8 +62,7 @@ class TrainingData(Dataset):
         load_config: Callable[[], Config] | None = None,
     ) -> None:
         super().__init__(_visible_metadata(data.metadata, labels), data.split, rows, None)
-        names = [name for name in observed_names(data.array_names, data.metadata) if name not in LABELS]
-        self._names = [*names, *shown_labels(labels, data.array_names)]
+        self._names = [*observed_names(data.array_names, data.metadata), *shown_labels(labels, data)]
         attach(self, Source(data, list(self._names), rows, load_config=load_config))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -180,6 +180,15 @@ def _visible_metadata(metadata: Metadata, labels: Sequence[str]) -> Metadata:
         visible["modalities"] = {
             name: {"arrays": list(one["arrays"])} for name, one in metadata.modalities.items()
         }
+    visible["step_arrays"] = tuple(name for name in metadata.step_arrays or () if name in labels) or None
+    if "actions" in labels:  # a policy is an equation of the model
+        visible["action_names"] = metadata.action_names
+        visible["actions"] = metadata.actions and {
+            name: {key: copy.copy(value) for key, value in action.items() if key != "policy"}
+            for name, action in metadata.actions.items()
+        }
+    if "hidden" in labels:
+        visible["hidden_names"] = metadata.hidden_names
     if "targets" not in labels:  # a name such as "do_z0_z3" gives an environment's targets away
         variables = (*metadata.factor_names, *metadata.hidden_names)
         visible["environment_names"] = tuple(

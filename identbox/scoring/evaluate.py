@@ -66,7 +66,7 @@ class Evaluation(Mapping[str, Score]):
     notes
         Sentences on how the codes were read, and on anything that could make a score misleading.
     codes
-        The codes as they were scored: [rows, codes], in the data's order.
+        The codes as they were scored: [rows, codes], in the data's order but for `truth.held`.
     truth
         The factors that they were scored against, with `names` and `values`.
     declarations
@@ -152,7 +152,8 @@ def evaluate(
     codes
         An array, a tensor, a DataFrame or the path of a .npy, .npz or CSV file, shaped [rows, codes] or
         [rows, views, codes]. A table is sorted by its columns 'row' and 'view', its file names or its index.
-        It may also be an encoder: a function or a PyTorch module from a batch of observations to codes.
+        It may also be an encoder: a function or a PyTorch module from a batch of observations to codes. If
+        its attribute `takes_sequences` is true, it gets whole rows, and any `actions` that it asks for.
     data
         A `Dataset`, a `Sample` or the path of a dataset.
     view
@@ -223,8 +224,9 @@ def evaluate(
         aligned = AlignedCodes(encode(codes, rows, views), views, [], len(views) < len(rows.views), [])
     else:
         aligned = align(given, rows, view, sizes)
-    matrix, views, truth = aligned.matrix, aligned.views, read_truth(rows, aligned.views, variables)
-    notes += aligned.notes
+    views, truth = aligned.views, read_truth(rows, aligned.views, variables)
+    matrix = truth.replace_held(aligned.matrix)
+    notes += aligned.notes + _held_notes(truth)
     if aligned.has_other_views:
         notes.append(f"Only '{truth.view}' of {len(rows.views)} views was scored. --view all pools them.")
     fit, fit_data = None, _choose_fit_data(rows, fit_split, fit_codes, codes, given, notes)
@@ -239,7 +241,7 @@ def evaluate(
     if metrics is None:
         functions = _suitable_defaults(functions, context, matched.truth, notes)
     declarations = {name: get_declaration(function) for name, function in functions.items()}
-    observations = raw_codes(rows, views) if raw else None
+    observations = truth.replace_held(raw_codes(rows, views)) if raw else None
     scores = {}
     for name, function in functions.items():
         options = {key: value for need in declarations[name].needs for key, value in inputs[need].items()}
@@ -268,6 +270,18 @@ def evaluate(
     leading += [name for name, d in declarations.items() if d.leads and d.leads(context) and not d.needs]
     notes = list(dict.fromkeys(notes))
     return Evaluation(scores, split_name, truth.view, notes, matrix, truth, declarations, fit, leading)
+
+
+def _held_notes(truth: Truth) -> list[str]:
+    if truth.held is None:
+        return []
+    fraction = f"{100 * truth.held.mean():.3g}%"
+    if truth.group == 1:
+        return [f"{fraction} of the episodes end before '{truth.view}'. Each is scored at its last state."]
+    return [
+        f"{fraction} of the steps come after their episode's end, and only repeat its last state. Its "
+        "earlier steps are scored in their place."
+    ]
 
 
 def _choose_fit_data(

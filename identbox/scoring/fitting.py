@@ -173,7 +173,8 @@ def read_fit(codes: Any, data: Dataset | Sample, scored: AlignedCodes, truth: Tr
         raise InputError(
             f"--fit-codes holds the same numbers as --codes.\n  Give the codes of {_describe(split)}."
         )
-    return FitRows(split, matrix, own_truth.take(lines))
+    fitted = own_truth.take(lines)
+    return FitRows(split, fitted.replace_held(matrix), fitted)
 
 
 def read_raw_fit(data: Dataset | Sample, views: Sequence[int], truth: Truth) -> FitRows:
@@ -181,7 +182,9 @@ def read_raw_fit(data: Dataset | Sample, views: Sequence[int], truth: Truth) -> 
     rows = fit_row_numbers(data, truth, len(views))
     lines = np.add.outer(rows * len(views), np.arange(len(views))).ravel()
     own_truth = read_truth(data, list(views), truth.names).take(lines)
-    return FitRows(getattr(data, "split", None), raw_codes(data, views, rows), own_truth)
+    return FitRows(
+        getattr(data, "split", None), own_truth.replace_held(raw_codes(data, views, rows)), own_truth
+    )
 
 
 def _in_scored_order(fit: AlignedCodes, scored: AlignedCodes, label: str) -> Floats:

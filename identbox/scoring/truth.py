@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from identbox.common.errors import InputError, suggest
@@ -41,6 +42,9 @@ class Truth:
         How many consecutive rows come from one draw: a row's pooled views, in all windows of a sequence.
     offsets
         The perturbations as [offsets, factors], or None.
+    held
+        Which rows were steps after an episode's end, or None if none was. Each gives way to a step of its
+        episode up to the end, if one is scored, so that the last state does not count many times.
     """
 
     factors: list[Factor]
@@ -49,10 +53,22 @@ class Truth:
     blocks: dict[str, list[str]]
     group: int
     offsets: Matrix | None
+    held: NDArray[np.bool_] | None = None
 
     def take(self, rows: NDArray[np.intp]) -> "Truth":
         """Return the truth of some rows, which must be whole groups."""
-        return replace(self, values=self.values[rows])
+        return replace(self, values=self.values[rows], held=None if self.held is None else self.held[rows])
+
+    def replace_held(self, codes: NDArray) -> NDArray:
+        """Return codes that are in the data's order with the held steps replaced, as they are in `values`."""
+        if self.held is None:
+            return codes
+        held = self.held.reshape(-1, self.group)
+        live = np.count_nonzero(~held, axis=1, keepdims=True)
+        live_first = np.argsort(held, axis=1, kind="stable")
+        in_turn = np.take_along_axis(live_first, (held.cumsum(axis=1) - 1) % np.maximum(live, 1), axis=1)
+        places = np.where(held & (live > 0), in_turn, np.arange(self.group))
+        return codes[(places + self.group * np.arange(len(held))[:, None]).ravel()]
 
     @property
     def names(self) -> list[str]:
@@ -189,12 +205,33 @@ def read_truth(
         if offsets is not None:  # they are stored for the factors only
             offsets = np.pad(offsets, ((0, 0), (0, len(metadata.hidden_names))))[:, columns]
     blocks = {name: [m for m in members if m in names] for name, members in metadata.blocks.items()}
-    return Truth(
+    held = _held_steps(data)[:, views].ravel()
+    truth = Truth(
         factors=factors_from_fields(names, metadata),
-        # Column-major, like a DataFrame: the order of summing decides ties between the splits of a tree.
-        values=np.array(values.reshape(-1, len(names)), order="F"),
+        values=values.reshape(-1, len(names)),
         view=data.views[views[0]] if len(views) == 1 else "all",
         group=len(views) * (data.per_sequence if isinstance(data, Windows) else 1),
         offsets=offsets,
         blocks={name: members for name, members in blocks.items() if members},
+        held=held if held.any() else None,
     )
+    # Column-major, like a DataFrame: the order of summing decides ties between the splits of a tree.
+    return replace(truth, values=np.array(truth.replace_held(truth.values), order="F"))
+
+
+def after_the_end(terminated: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return which steps, along the last axis, only hold the state in which their episode has ended."""
+    return np.cumsum(terminated, axis=-1) > 1
+
+
+def _held_steps(data: Dataset | Sample) -> NDArray[np.bool_]:
+    """Return which views come after their episode's end, as [rows, views]."""
+    if isinstance(data, Sample):
+        if data.terminated is not None:
+            return after_the_end(data.terminated)
+    elif "terminated" in data.metadata.ground_truth and "terminated" in data.array_names:
+        if not isinstance(data, Windows):
+            return after_the_end(data.array("terminated"))
+        held = after_the_end(data._sequences.array("terminated"))
+        return sliding_window_view(held, len(data.views), axis=1).reshape(len(data), -1)
+    return np.zeros((len(data), len(data.views)), bool)
