@@ -240,9 +240,12 @@ def _parse_run(keys: dict[str, Node], place: Place, has_learners: bool, problems
 
 
 def _parse_intervention(node: Node) -> dict[str, Any]:
-    """Return each variable's expression, as a number if it is one."""
+    """Return each variable's expression, as a number if it is one, or its `value` and `when`."""
     found: dict[str, Any] = {}
     for name, child in _mapping(node, "counterfactual").items():
+        if isinstance(child.value, dict) and child.value.keys() == {"value", "when"}:
+            found[name] = _parse_intervention(child)
+            continue
         found[name] = _text(child, f"counterfactual.{name}")
         with contextlib.suppress(ValueError):
             found[name] = float(found[name])

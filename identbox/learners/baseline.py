@@ -309,7 +309,7 @@ def _encode(
         nonlocal count
         with wrap_plugin_errors("learner", name):
             result = function(observations, **others)
-            has_steps = takes_sequences(encode) and np.ndim(result) != 2
+            has_steps = takes_sequences(encode) and len(np.shape(result)) != 2
         codes = _check_array(name, "codes", result, [*observations.shape[: 2 if has_steps else 1]], count)
         count = codes.shape[-1]
         return codes

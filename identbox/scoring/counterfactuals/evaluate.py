@@ -21,6 +21,7 @@ from identbox.scoring.counterfactuals.scores import GROUPS, CounterfactualScore,
 from identbox.scoring.counterfactuals.twins import Twins
 from identbox.scoring.metrics.arrays import Floats, Matrix, as_numbers
 from identbox.scoring.metrics.resampling import Bootstrap
+from identbox.scoring.truth import after_the_end
 
 Predict = Callable[[dict[str, Any], Any], Any]
 
@@ -43,7 +44,7 @@ def evaluate_counterfactuals(
 
     A row's true counterfactual, its twin, is drawn with the row's own noise under the intervention. An
     inverse of the scene, fitted on fresh rows, reads the factors from each prediction. They are compared with
-    the twin's.
+    the twin's. Steps after a twin's end are left out.
 
     Parameters
     ----------
@@ -93,18 +94,22 @@ def score_counterfactuals(
     name, fresh, reader = twins.name, fresh_rows(twins, inverse_rows), None
     pixel_errors, errors, is_unscaled = [], [], True
     factors = list(twins.config.model.factors.values())
-    moves = np.zeros(len(factors), bool)
+    moves, has_end = np.zeros(len(factors), bool), bool(twins.counterfactual.metadata.terminated)
     for index, (row, twin) in enumerate(zip(twins.factual, twins.counterfactual, strict=True)):
         # The row is read first, since `predict` may write to it.
         true, unchanged = twin[name].astype(np.float64), row[name].copy()
         moves |= factor_errors(factors, row["latents"], twin["latents"]).max(axis=0) > 1e-9
         result = predict(row, twins.intervention(index)) if given is None else given[index]
         predicted = _check_prediction(result, twins, index)
-        pixel_errors.append([np.abs(predicted - true).mean(), np.abs(unchanged - true).mean()])
+        # The steps after the twin's end only repeat its last state.
+        live = ~after_the_end(twin["terminated"]) if has_end else np.ones(len(true), bool)
+        pixel_errors.append([np.abs(each - true)[live].mean() for each in (predicted, unchanged)])
         is_unscaled &= bool(twin[name].dtype == np.uint8 and 0 < predicted.max() <= 1 < true.max())
         if len(fresh) >= MIN_FRESH_ROWS:  # fitted only now, so that a wrong shape is refused at once
             reader = reader or FactorReader(twins, fresh, inverse_rows)
-            errors.append([reader.errors(each, twin["latents"]) for each in (predicted, true, unchanged)])
+            errors.append(
+                [reader.errors(each, twin["latents"], live) for each in (predicted, true, unchanged)]
+            )
     error, unchanged_error = np.mean(pixel_errors, axis=0).tolist()
     if unchanged_error == 0 and twins.do:
         raise InputError(
@@ -149,10 +154,10 @@ def score_counterfactuals(
     )
 
 
-def collect_predictions(predict: Predict, twins: Twins) -> Floats:
-    """Return the predictions of a function that is shown only the observations, as [rows, views, ...]."""
+def collect_predictions(predict: Predict, twins: Twins, with_actions: bool) -> Floats:
+    """Return the predictions of a function that is shown no latents, as [rows, views, ...]."""
     predictions = np.empty((len(twins), *twins.shape), np.float32)
-    for index, (row, do) in enumerate(twins.questions()):
+    for index, (row, do) in enumerate(twins.questions(with_actions)):
         predictions[index] = _check_prediction(predict(row, do), twins, index)
     return predictions
 

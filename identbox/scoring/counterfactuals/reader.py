@@ -73,13 +73,14 @@ class FactorReader:
             alike.setdefault(repr(options), []).append(view)
         self._inverses = [(views, self._fit(pairs, views, count)) for views in alike.values()]
 
-    def errors(self, observations: NDArray, true: Matrix) -> Matrix:
-        """Return each factor's error in one row, over the views that show it, in units of `scale`."""
+    def errors(self, observations: NDArray, true: Matrix, scored: NDArray[np.bool_]) -> Matrix:
+        """Return each factor's error in a row, over the `scored` views that show it, in units of `scale`."""
         found = np.empty_like(true)
         for views, inverse in self._inverses:
             found[views] = inverse(observations[views])
-        total = (factor_errors(self.factors, found, true) * self.readable).sum(axis=0)
-        divisor = self.readable.sum(axis=0) * self.scale
+        counted = self.readable & scored[:, None]
+        total = (factor_errors(self.factors, found, true) * counted).sum(axis=0)
+        divisor = counted.sum(axis=0) * self.scale
         return np.divide(total, divisor, out=np.full(len(total), np.nan), where=divisor > 0)
 
     def _fit(self, pairs: Matrix, views: list[int], count: int) -> Inverse:

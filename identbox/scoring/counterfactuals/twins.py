@@ -107,10 +107,11 @@ class Twins:
             for name, values in self.drawn.items()
         }
 
-    def questions(self) -> Iterator[tuple[dict[str, Any], Any]]:
-        """Yield each row's observations and actions, without its latents, and its intervention."""
+    def questions(self, with_actions: bool) -> Iterator[tuple[dict[str, Any], Any]]:
+        """Yield each row's observations, and if wanted its actions, with its intervention."""
+        names = self.given if with_actions else self.observed
         for index, row in enumerate(self.factual):
-            yield {name: row[name] for name in self.given}, self.intervention(index)
+            yield {name: row[name] for name in names}, self.intervention(index)
 
     def inputs(self) -> dict[str, NDArray]:
         """Return all that a model needs as arrays: observations, actions, and `do.NAME` for known values."""
