@@ -333,6 +333,9 @@ def _describe_model(watcher: SourceWatcher, loaded: LoadedSource) -> Json:
     kinds = dict.fromkeys(source.hidden_names, "hidden") | dict.fromkeys(
         metadata.action_names or (), "action"
     )
+    # A world's actions and hidden causes are listed first, before the many variables that they move.
+    causes = set(metadata.hidden_names) - set(metadata.possible_edges or metadata.hidden_names)
+    ranks = dict.fromkeys(causes, 1) | dict.fromkeys(metadata.action_names or (), 0)
     model = {
         "name": watcher.path.name,
         "description": metadata.description,
@@ -355,6 +358,7 @@ def _describe_model(watcher: SourceWatcher, loaded: LoadedSource) -> Json:
             {
                 "name": variable.name,
                 "kind": kinds.get(variable.name, variable.kind),
+                "rank": ranks.get(variable.name, 2),
                 "categories": variable.categories,
                 "rules": rules.get(variable.name, []),
                 **source.sliders[variable.name]._asdict(),

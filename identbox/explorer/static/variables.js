@@ -10,7 +10,7 @@ let lines = [];
 // Builds the lines. `hold` is called with a variable's name and its value or filter, or null to release it.
 export function buildVariables(model, hold) {
   lines = model.variables.map(variable => buildLine(variable, model, value => hold(variable.name, value)));
-  replaceKeepingFocus($("variables"), lines.map(line => line.root));
+  replaceKeepingFocus($("variables"), lines.toSorted((a, b) => a.variable.rank - b.variable.rank).map(line => line.root));
 }
 
 function buildLine(variable, model, hold) {
