@@ -138,8 +138,11 @@ class FolderFormat(Format):
     def _step_columns(self) -> dict[str, Sequence[str]]:
         """Return the arrays in steps.csv, each with the names of its columns."""
         metadata, arrays = self.manifest.metadata, self.manifest.arrays
-        scalars = {name: [name] for name in metadata.step_arrays or () if len(arrays[name][0]) == 2}
-        return ({"actions": metadata.action_names} if metadata.action_names else {}) | scalars
+        actions = {"actions": metadata.action_names} if metadata.action_names else {}
+        return {
+            **actions,
+            **{name: [name] for name in metadata.step_arrays or () if len(arrays[name][0]) == 2},
+        }
 
     def _write_steps_csv(self, draft: Draft, split: str, rows: range, block: dict[str, NDArray]) -> None:
         if not (names := self._step_columns()):
