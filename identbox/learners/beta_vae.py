@@ -8,7 +8,7 @@ from torch import Tensor
 from identbox.common.progress import Progress, no_progress
 from identbox.dataset.base import Dataset
 from identbox.learners.examples import number_of_codes, read_observations, single_views
-from identbox.learners.networks import VAE_DEFAULTS, Autoencoder, kl_to_standard_normal
+from identbox.learners.networks import VAE_DEFAULTS, Autoencoder
 from identbox.learners.training import Trainer, check_positive
 
 
@@ -44,8 +44,4 @@ class BetaVae(Autoencoder):
 
     def loss(self, observations: Tensor) -> Tensor:
         """Return the mean negative ELBO of a batch, with the weighted KL divergence."""
-        posterior = self.posterior(observations)
-        return (
-            self.reconstruction_loss(observations, posterior.rsample())
-            + self.beta * kl_to_standard_normal(posterior)
-        ).mean()
+        return self.plain_loss(observations, self.beta)

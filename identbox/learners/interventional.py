@@ -5,10 +5,13 @@ bₖ + ηₖhₖ − (λₖhₖ)²/2 + (sₖhₖ − Σⱼ Wₖⱼhⱼ)²/2. Eac
 not be known, and |W| is the graph. The paper fits each log-odds alone. One softmax over all of them has the
 same optimum, and lets every row teach every code.
 
-The paper's loss does not ask the codes to follow that model, so a code can be its environment's log-odds.
-On images, a penalty that the paper lacks asks the model's noise to be standard normal on observational rows.
+That loss does not ask the codes to follow the model, so a code can be its environment's log-odds. A penalty
+that the paper lacks asks the model's noise to be standard normal. The penalty on cycles grows from 0, since an
+early one fixes a causal order before the codes have found their variables. The encoder's first part is trained
+as an autoencoder and then frozen, because a row's environment says too little to train it.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -20,21 +23,20 @@ from identbox.common.errors import InputError
 from identbox.common.progress import Progress, no_progress
 from identbox.learners.examples import read_environments, read_observations
 from identbox.learners.gaussianity import distance_from_normal
-from identbox.learners.networks import build_encoder
+from identbox.learners.networks import SHARP_DEFAULTS, SharpAutoencoder
 from identbox.learners.training import Trainer
 from identbox.learners.training_data import TrainingData, choose_advice
 
-_STEPS_PER_CODE, _ROWS_PER_CODE = 300, 50
-_IMAGE_DEFAULTS = (800, 96, 3e-3)
-# A wider network, or longer training, memorises the rows.
-_HIDDEN = (100,)
+# With no spare codes, an autoencoder curls its data up.
+_SPARE_FEATURES = 4
+# The classifier's steps for each one of the autoencoder, with up to ten environments, and its batch.
+_STEPS, _ROWS_PER_ENVIRONMENT, _MAX_SIZE = 2, 70, 40
+_LEARNING_RATE, _INITIAL_ETA = 1e-2, 1.0
+_MIN_HIDDEN = 64
 _ROWS_FOR_SPREAD = 1000
-_SPARSITY, _ACYCLICITY = 1e-3, 0.3
+_SPARSITY, _ACYCLICITY, _GAUSSIANITY = 1e-3, 1.0, 3.0
 # The penalty shrinks the weights of absent edges, but never to exactly 0.
 _THRESHOLD = 0.1
-# The initial η, and the weight of the penalty on the noise. On images, the codes stay flat if η starts at 0.
-# On vectors, a larger η turns the codes into the log-odds, and the penalty can fix a wrong causal order.
-_FOR_VECTORS, _FOR_IMAGES = (0.0, 0.0), (2.0, 3.0)
 
 
 def interventional(
@@ -53,17 +55,21 @@ def interventional(
     describes the options that all learners share.
     """
     labels = _labels(train)
-    size = min(max(int(labels.max()), 10), 40)
-    defaults = (_STEPS_PER_CODE * size, _ROWS_PER_CODE * size, 6e-3), _IMAGE_DEFAULTS
-    trainer = Trainer.from_options(train, defaults, steps, batch_size, learning_rate, device, views=1)
-    examples = read_observations(train, progress)[:, 0]
-    model = trainer.fit(lambda: InterventionalLearner(examples, labels), [examples, labels], seed, progress)
+    trainer = Trainer.from_options(train, SHARP_DEFAULTS, steps, batch_size, learning_rate, device, views=1)
+    examples, codes = read_observations(train, progress)[:, 0], int(labels.max())
+    size = min(codes, _MAX_SIZE)
+    steps = math.ceil(_STEPS * trainer.steps * max(size / 10, 1))
+    classifier = Trainer(steps, _ROWS_PER_ENVIRONMENT * (size + 1), _LEARNING_RATE, trainer.device)
+    with trainer.seeded(seed):
+        autoencoder = SharpAutoencoder(examples, 2 * max(codes, len(train.factors)) + _SPARE_FEATURES)
+        features = autoencoder.to(trainer.device).pretrain(trainer, examples, progress)[:, 0].cpu().numpy()
+        model = InterventionalLearner(features, labels, steps).to(trainer.device)
+        classifier.minimise(model.loss, model.parameters(), [features, labels], progress)
 
     def encode(observations: NDArray) -> NDArray:
-        return trainer.encode(model.encoder, observations)
+        return trainer.encode(lambda batch: model(autoencoder(batch)), observations)
 
-    observational = examples[np.flatnonzero(labels == 0)[:_ROWS_FOR_SPREAD]]
-    spread = trainer.encode(model.encoder, observational).std(axis=0)
+    spread = trainer.encode(model, features[labels == 0][:_ROWS_FOR_SPREAD]).std(axis=0)
     encode.graph = (abs(model.edges().detach().cpu().numpy()) * spread).T  # type: ignore[attr-defined]
     encode.threshold = _THRESHOLD  # type: ignore[attr-defined]
     return encode
@@ -93,34 +99,41 @@ def _labels(train: TrainingData) -> NDArray[np.int64]:
 
 
 class InterventionalLearner(nn.Module):
-    """An encoder, and the parameters of the log-odds in the module's docstring."""
+    """A network from an autoencoder's features to the codes, and the parameters of the log-odds."""
 
     observational: Tensor
 
-    def __init__(self, examples: NDArray, labels: NDArray) -> None:
+    def __init__(self, features: NDArray, labels: NDArray, steps: int) -> None:
         super().__init__()
-        eta, self.gaussianity = _FOR_IMAGES if examples.ndim > 2 else _FOR_VECTORS
         rows = torch.tensor(np.bincount(labels))
-        codes = len(rows) - 1
-        self.encoder = build_encoder(examples, codes, hidden=_HIDDEN, whitened=1)
-        self.register_buffer("observational", torch.from_numpy(examples[labels == 0]))
-        self.b, self.eta = nn.Parameter((rows[1:] / rows[0]).log()), nn.Parameter(torch.full((codes,), eta))
+        codes, width = len(rows) - 1, features.shape[1]
+        self.steps, self.steps_done, self.scale = steps, 0, float(features.std()) or 1.0
+        hidden = max(_MIN_HIDDEN, 3 * width)
+        self.linear = nn.Linear(width, codes)
+        self.inner, self.outer = nn.Linear(width, hidden), nn.Parameter(torch.zeros(hidden, codes))
+        self.register_buffer("observational", torch.from_numpy(features[labels == 0]))
+        self.b = nn.Parameter((rows[1:] / rows[0]).log())
+        self.eta = nn.Parameter(torch.full((codes,), _INITIAL_ETA))
         self.lam, self.s = nn.Parameter(torch.ones(codes)), nn.Parameter(torch.ones(codes))
         self.weights = nn.Parameter(torch.zeros(codes, codes))
+
+    def forward(self, features: Tensor) -> Tensor:
+        scaled = features / self.scale
+        return self.linear(scaled) + nn.functional.silu(self.inner(scaled)) @ self.outer / 2
 
     def edges(self) -> Tensor:
         """Return W without its diagonal, with [k, j] for the edge j -> k."""
         return self.weights - self.weights.diagonal().diag()
 
-    def centred_codes(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+    def centred_codes(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Return the codes of a batch and of random observational rows, minus the mean of the latter.
 
         hₖ stands for its variable alone only if that mean is 0. The paper uses a penalty, which often gets
         stuck.
         """
-        chosen = torch.randint(len(self.observational), (len(observations) // 2,))
-        codes = self.encoder(torch.cat([observations, self.observational[chosen]]))
-        batch, observational = codes[: len(observations)], codes[len(observations) :]
+        chosen = torch.randint(len(self.observational), (len(features) // 2,))
+        codes = self(torch.cat([features, self.observational[chosen]]))
+        batch, observational = codes[: len(features)], codes[len(features) :]
         mean = observational.mean(dim=0)
         return batch - mean, observational - mean
 
@@ -128,14 +141,17 @@ class InterventionalLearner(nn.Module):
         """Return sₖhₖ − Σⱼ Wₖⱼhⱼ, which is each variable's noise in the observational model."""
         return self.s * codes - codes @ edges.T
 
-    def loss(self, observations: Tensor, labels: Tensor) -> Tensor:
+    def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         """Return the cross-entropy, plus penalties on non-normal noise and on dense or cyclic graphs."""
-        (h, observational), edges = self.centred_codes(observations), self.edges()
-        log_odds = self.b + self.eta * h - (self.lam * h).square() / 2 + self.noise(h, edges).square() / 2
-        penalty = distance_from_normal(self.noise(observational, edges)) if self.gaussianity else 0
+        (h, observational), edges = self.centred_codes(features), self.edges()
+        noise, self.steps_done = self.noise(h, edges), self.steps_done + 1
+        log_odds = self.b + self.eta * h - (self.lam * h).square() / 2 + noise.square() / 2
+        # In its own environment, a code has the mean η / λ² and the spread 1 / λ.
+        is_target = nn.functional.one_hot(labels, len(edges) + 1)[:, 1:].bool()
+        noise = torch.where(is_target, self.lam * h - self.eta / self.lam, noise)
         return (
             nn.functional.cross_entropy(nn.functional.pad(log_odds, (1, 0)), labels)
-            + self.gaussianity * penalty
+            + _GAUSSIANITY * distance_from_normal(torch.cat([noise, self.noise(observational, edges)]))
             + _SPARSITY * edges.abs().sum()
-            + _ACYCLICITY * edges.square().matrix_exp().trace()
+            + _ACYCLICITY * (self.steps_done / self.steps) ** 2 * edges.square().matrix_exp().trace()
         )

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 
+from identbox.common.progress import Progress
 from identbox.learners.examples import IMAGE_SIDE
-from identbox.learners.training import Defaults
+from identbox.learners.training import Defaults, Trainer
 
 _ROWS_FOR_STATISTICS = 2000
 # Channels in and out, kernel size, stride and padding. Together they shrink the image's side 16 times.
@@ -20,13 +21,13 @@ _WIDTH = 100
 _MAX_VECTOR_LENGTH, _COMPONENTS = 1024, 128
 _TINY = 1e-6
 VAE_DEFAULTS: Defaults = ((3000, 256, 5e-3), (1200, 64, 3e-3))
+SHARP_DEFAULTS: Defaults = ((1000, 256, 5e-3), (800, 32, 6e-3))
+_EXAMPLES_PER_BATCH = 256
 _VAE_HIDDEN = (200,)
-# The decoder's standard deviation, for whitened vectors and for pixels from 0 to 1.
-_VECTOR_NOISE, _PIXEL_NOISE = 0.15, 0.25
 # A posterior that starts as wide as the prior tells the decoder nothing, and may stay so.
 _INITIAL_LOG_SCALE = -1.5
-# Adam moves every number at about one speed, and the axes have further to go than a weight.
-_TURN_SPEED = 3
+# Pixels tell nothing of how far a small object is misplaced. Errors of window means do, and weigh more.
+_COARSE_WINDOW, _COARSE_WEIGHT = 8, 300
 
 
 def build_encoder(
@@ -123,8 +124,8 @@ class ImageEncoder(nn.Module):
         self.layers.extend([head, nn.Linear(features, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, codes)])
 
     def scaled(self, images: Tensor) -> Tensor:
-        """Return the centred images as [n, 3, H, W], as a decoder must reproduce them."""
-        return images.float().sub_(self.mean).div_(255).permute(0, 3, 1, 2)
+        """Return the centred images at half their size, as a decoder must reproduce them."""
+        return nn.functional.avg_pool2d(images.float().sub_(self.mean).permute(0, 3, 1, 2), 2) / 255
 
     def forward(self, images: Tensor) -> Tensor:
         centred = images.float().sub_(self.mean)
@@ -152,18 +153,18 @@ def kl_to_standard_normal(posterior: Normal) -> Tensor:
 
 
 class Autoencoder(nn.Module):
-    """A VAE with a Gaussian posterior and decoder. Calling it gives the posterior's mean.
+    """A VAE with a Gaussian posterior and decoder. Calling it gives the posterior's mean."""
 
-    A subclass adds the `loss`.
-    """
+    # The decoder's standard deviation, for whitened vectors and for pixels from 0 to 1.
+    vector_noise, pixel_noise = 0.15, 0.3
 
     def __init__(self, examples: NDArray, codes: int) -> None:
         super().__init__()
         self.encoder = build_encoder(examples, 2 * codes, hidden=_VAE_HIDDEN, whitened=codes)
         if isinstance(self.encoder, ImageEncoder):
-            self.decoder, self.noise = _image_decoder(codes), _PIXEL_NOISE
+            self.decoder, self.noise = _image_decoder(codes), self.pixel_noise
         else:
-            self.decoder, self.noise = perceptron(codes, _VAE_HIDDEN, self.encoder.width), _VECTOR_NOISE
+            self.decoder, self.noise = perceptron(codes, _VAE_HIDDEN, self.encoder.width), self.vector_noise
 
     def forward(self, observations: Tensor) -> Tensor:
         return self.posterior(observations).mean
@@ -176,30 +177,38 @@ class Autoencoder(nn.Module):
     def reconstruction_loss(self, observations: Tensor, codes: Tensor) -> Tensor:
         """Return -log p(observation | codes) for each example, up to a constant."""
         errors = self.decoder(codes) - self.encoder.scaled(observations)
-        return errors.square().sum(dim=tuple(range(1, errors.ndim))) / (2 * self.noise**2)
+        squares = errors.square().flatten(1).sum(dim=1)
+        if errors.ndim > 2:
+            coarse = nn.functional.avg_pool2d(errors, _COARSE_WINDOW, _COARSE_WINDOW // 4)
+            squares = squares + _COARSE_WEIGHT * coarse.square().flatten(1).sum(dim=1)
+        return squares / (2 * self.noise**2)
+
+    def plain_loss(self, observations: Tensor, beta: float = 1) -> Tensor:
+        """Return the mean negative ELBO under a standard normal prior, with the KL divergence times β."""
+        posterior = self.posterior(observations)
+        return (
+            self.reconstruction_loss(observations, posterior.rsample())
+            + beta * kl_to_standard_normal(posterior)
+        ).mean()
 
 
-class TurningAutoencoder(Autoencoder):
-    """A VAE whose encoder ends in a learnt matrix, and whose decoder starts with that matrix's inverse.
+class SharpAutoencoder(Autoencoder):
+    """A VAE whose decoder has little noise, so that its codes lose little. Other learners build on it."""
 
-    It can express the same functions as a plain VAE. But there, the codes turn only if both networks change
-    in step. Here, the prior can turn them directly.
-    """
+    vector_noise, pixel_noise = 0.03, 0.15
 
-    def __init__(self, examples: NDArray, codes: int) -> None:
-        super().__init__(examples, codes)
-        self.turn = nn.Parameter(torch.zeros(codes, codes))
+    def pretrain(self, trainer: Trainer, examples: NDArray, progress: Progress) -> Tensor:
+        """Train as a plain VAE, and return the examples' `posterior_parameters`."""
+        trainer.minimise(self.plain_loss, self.parameters(), [examples], progress, "Training the autoencoder")
+        self.eval()  # from here on, an observation's posterior does not depend on its batch
+        with torch.no_grad():
+            batches = torch.from_numpy(examples).split(_EXAMPLES_PER_BATCH)
+            return torch.cat([self.posterior_parameters(batch.to(trainer.device)) for batch in batches])
 
-    def axes(self) -> Tensor:
-        """Return the matrix that maps the encoder's outputs to the codes."""
-        return torch.eye(len(self.turn), device=self.turn.device) + _TURN_SPEED * self.turn
-
-    def posterior(self, observations: Tensor) -> Normal:
-        plain = super().posterior(observations)
-        return gaussian(plain.loc @ self.axes(), plain.scale)
-
-    def reconstruction_loss(self, observations: Tensor, codes: Tensor) -> Tensor:
-        return super().reconstruction_loss(observations, codes @ self.axes().inverse())
+    def posterior_parameters(self, observations: Tensor) -> Tensor:
+        """Return the posterior's mean and scale, as [observations, 2, codes]."""
+        posterior = self.posterior(observations)
+        return torch.stack([posterior.loc, posterior.scale], dim=1)
 
 
 class _ChannelsLast(nn.Module):
@@ -216,7 +225,5 @@ def _image_decoder(codes: int) -> nn.Sequential:
         nn.ReLU(),
         nn.ConvTranspose2d(32, 32, 4, 2, 1),
         nn.ReLU(inplace=True),
-        nn.ConvTranspose2d(32, 24, 4, 2, 1),
-        nn.ReLU(inplace=True),
-        nn.ConvTranspose2d(24, 3, 4, 4),
+        nn.ConvTranspose2d(32, 3, 4, 4),
     )

@@ -1,10 +1,9 @@
 """The SlowVAE (Klindt et al. 2021): a VAE whose codes take a Laplace step from one view to the next.
 
-Given a sample of the partner's codes, the Laplace term is in closed form. The decoder is Gaussian, where the
-paper's is Bernoulli.
+The paper's posterior is a diagonal Gaussian, and its KL terms are in closed form. This posterior ends in a
+flow, so they are estimated from a sample. The decoder is Gaussian, where the paper's is Bernoulli.
 """
 
-import math
 from collections.abc import Callable
 
 from numpy.typing import NDArray
@@ -13,7 +12,8 @@ from torch import Tensor
 from identbox.common.progress import Progress, no_progress
 from identbox.dataset.base import Dataset
 from identbox.learners.examples import Pairs, number_of_codes, read_observations
-from identbox.learners.networks import VAE_DEFAULTS, Autoencoder, kl_to_standard_normal
+from identbox.learners.flows import FlowAutoencoder, fit_flow_autoencoder
+from identbox.learners.networks import SHARP_DEFAULTS
 from identbox.learners.training import Trainer, check_has_pairs, check_positive
 
 
@@ -41,37 +41,26 @@ def slow_vae(
         check_positive("gamma", gamma),
         check_positive("rate", rate),
     )
-    trainer = Trainer.from_options(train, VAE_DEFAULTS, steps, batch_size, learning_rate, device, views=2)
-    pairs = Pairs(read_observations(train, progress))
-    model = trainer.fit(lambda: SlowVae(pairs.examples, codes, gamma, rate), [pairs], seed, progress)
+    trainer = Trainer.from_options(train, SHARP_DEFAULTS, steps, batch_size, learning_rate, device, views=2)
+    rows = read_observations(train, progress)
+    model = fit_flow_autoencoder(
+        trainer, lambda examples: SlowVae(examples, codes, gamma, rate), rows, Pairs, [], seed, progress
+    )
     return lambda observations: trainer.encode(model, observations)
 
 
-class SlowVae(Autoencoder):
+class SlowVae(FlowAutoencoder):
     """A VAE with a Laplace prior on the step of the codes between two views."""
+
+    # The KL terms weigh 1 + γ, and would blur the codes at the usual noise.
+    vector_noise, pixel_noise = 0.01, 0.05
 
     def __init__(self, examples: NDArray, codes: int, gamma: float, rate: float) -> None:
         super().__init__(examples, codes)
         self.gamma, self.rate = gamma, rate
 
-    def loss(self, pairs: Tensor) -> Tensor:
-        """Return the mean loss of a batch of [pairs, 2, ...], with each pair taken in both directions."""
-        observations = pairs.flatten(0, 1)
-        posterior = self.posterior(observations)
-        codes = posterior.rsample()
-        partners = codes.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
-        # KL(posterior || Laplace(partner, 1 / rate)), less a constant.
-        step_kl = (
-            self.rate * mean_absolute_value(posterior.mean - partners, posterior.scale) - posterior.entropy()
-        ).sum(dim=1)
-        return (
-            self.reconstruction_loss(observations, codes)
-            + kl_to_standard_normal(posterior)
-            + self.gamma * step_kl
-        ).mean()
-
-
-def mean_absolute_value(mean: Tensor, scale: Tensor) -> Tensor:
-    """Return the expectation of |x| for a normal x, which is the mean of a folded normal."""
-    ratio = mean / (math.sqrt(2) * scale)
-    return scale * math.sqrt(2 / math.pi) * (-ratio.square()).exp() + mean * ratio.erf()
+    def divergence(self, codes: Tensor, entropy: Tensor, *labels: Tensor) -> Tensor:
+        """Return each view's divergence from N(0, 1), plus γ times that from a Laplace step of its partner."""
+        from_normal = codes.square().sum(dim=2) / 2 - entropy
+        from_step = self.rate * (codes - codes.flip(1)).abs().sum(dim=2) - entropy
+        return (from_normal + self.gamma * from_step).sum(dim=1)

@@ -1,7 +1,8 @@
 """The training loop that the reference learners share, and their choice of a device."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from identbox.common.errors import IdentboxError, InputError, check_whole_number, suggest
 from identbox.common.formatting import shorten
@@ -88,22 +89,31 @@ class Trainer:
         self, build: Callable[[], nn.Module], arrays: Sequence[Any], seed: int, progress: Progress
     ) -> Any:
         """Build a model, minimise its `loss`, and return it. `loss` takes one batch from each array."""
-        gpus = [torch.cuda.current_device()] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(devices=gpus):  # leaves the caller's random numbers alone
-            for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
-                generator.manual_seed(seed)
-            model = build().to(self.device)
-            self._optimise(model, arrays, progress)
+        with self.seeded(seed):
+            model: Any = build().to(self.device)
+            self.minimise(model.loss, model.parameters(), arrays, progress)
         return model.eval()
 
-    def encode(self, encoder: Callable[[torch.Tensor], torch.Tensor], observations: NDArray) -> NDArray:
-        """Return a trained encoder's codes for a batch of stored observations."""
-        with torch.no_grad():
-            return encoder(torch.from_numpy(preprocess(observations)).to(self.device)).cpu().numpy()
+    @contextlib.contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Seed PyTorch's random numbers, and give the caller's back afterwards."""
+        gpus = [torch.cuda.current_device()] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(devices=gpus):
+            for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
+                generator.manual_seed(seed)
+            yield
 
-    def _optimise(self, model: Any, arrays: Sequence[Any], progress: Progress) -> None:
-        parameters = list(model.parameters())
-        optimiser = torch.optim.Adam(parameters, foreach=True)
+    def minimise(
+        self,
+        loss: Callable[..., Tensor],
+        parameters: Iterable[Tensor],
+        arrays: Sequence[Any],
+        progress: Progress,
+        stage: str = "Training",
+    ) -> None:
+        """Minimise a loss, which takes one batch from each array, over the given parameters."""
+        parameters = list(parameters)
+        optimiser = torch.optim.Adam(parameters, fused=True)
         queue = np.empty(0, np.int64)
         for step in range(self.steps):
             if len(queue) < self.batch_size:
@@ -113,13 +123,18 @@ class Trainer:
                 (step + 0.5) / self.steps
             )
             optimiser.zero_grad()
-            loss = model.loss(*(torch.from_numpy(array[rows]).to(self.device) for array in arrays))
-            if not math.isfinite(loss.item()):
+            value = loss(*(torch.from_numpy(array[rows]).to(self.device) for array in arrays))
+            if not math.isfinite(value.item()):
                 raise IdentboxError(f"training diverged at step {step + 1:,}.\n  Lower --learning-rate.")
-            loss.backward()
+            value.backward()
             torch.nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM, foreach=True)
             optimiser.step()
-            progress("Training", step + 1, self.steps)
+            progress(stage, step + 1, self.steps)
+
+    def encode(self, encoder: Callable[[Tensor], Tensor], observations: NDArray) -> NDArray:
+        """Return a trained encoder's codes for a batch of stored observations."""
+        with torch.no_grad():
+            return encoder(torch.from_numpy(preprocess(observations)).to(self.device)).cpu().numpy()
 
 
 def choose_device(name: str) -> torch.device:

@@ -1,6 +1,6 @@
 description: Random linear dynamics with a lagged graph, and interventions on known targets (Lippe et al. 2022).
 scene: {type: mlp, dim: 5}
-random_model: {graph: erdos_renyi, degree: 2, mechanism: linear, lag: true, noise: "normal(0, 0.15)"}
+random_model: {graph: erdos_renyi, degree: 2, mechanism: linear, lag: true, noise: "normal(0, 1)", standardise: true}
 sequence:
   steps: 6
   burn_in: 20

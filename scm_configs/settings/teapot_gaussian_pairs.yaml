@@ -3,7 +3,7 @@ description: Three Gaussian positions that take one Ornstein-Uhlenbeck step, wit
 scene:
   resolution: 64
   object_scale: 0.6
-  ranges: {pos_x: [-4.5, 4.5], pos_y: [-4.5, 4.5], pos_z: [-4.5, 4.5]}
+  ranges: {pos_x: [-5, 5], pos_y: [-5, 5], pos_z: [-5, 5]}
 model:
   pos_x: normal(0, 0.15)
   pos_y: normal(0, 0.15)
@@ -14,4 +14,4 @@ sequence:
     pos_x: normal(0.95 * prev.pos_x, 0.15 * sqrt(1 - 0.95 ** 2))
     pos_y: normal(0.95 * prev.pos_y, 0.15 * sqrt(1 - 0.95 ** 2))
     pos_z: normal(0.95 * prev.pos_z, 0.15 * sqrt(1 - 0.95 ** 2))
-splits: {train: 8000, test: 2000}
+splits: {train: 6000, test: 1000}

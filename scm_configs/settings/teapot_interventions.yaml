@@ -3,7 +3,7 @@ description: A linear-Gaussian chain of three positions, with one hard intervent
 scene:
   resolution: 64
   object_scale: 0.6
-  ranges: {pos_x: [-4.5, 4.5], pos_y: [-4.5, 4.5], pos_z: [-4.5, 4.5]}
+  ranges: {pos_x: [-5, 5], pos_y: [-5, 5], pos_z: [-5, 5]}
 # The noise is small, so values stay in range. Squashing them would break the theorem's premises.
 model:
   pos_x: normal(0, 0.13)
@@ -15,5 +15,5 @@ environments:
   on_y: {do: {pos_y: "normal(-0.25, 0.1)"}}
   on_z: {do: {pos_z: "normal(0.25, 0.1)"}}
 splits:
-  train: {size: 32_000, environments: all, balanced: true}
-  test: 2000
+  train: {size: 24_000, environments: all, balanced: true}
+  test: 1000
