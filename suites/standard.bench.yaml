@@ -1,141 +1,97 @@
-description: Each setting that 'check' knows, with each learner that applies, on vectors and on teapot images of 64 by 64 pixels.
+description: Each setting with its own learner, the controls and other learners, on vectors and on teapot images of 64 by 64 pixels.
 renderer: direct
-metrics: [mcc, r2]
+# No learner was tuned on the seeds from 1000 on. Each setting has two runs: its own learner and the
+# controls have ten seeds on vectors and five on teapots, and the other learners have three.
+seeds: [1000, 1001, 1002]
 runs:
-  - name: perturbations
+  - &interventions
+    name: interventions
+    scm: random_interventions
+    metrics: &with_graph [mcc, shd, auroc]
+    learners: [fastica, beta_vae, ivae]
+  - <<: *interventions
+    learners: [interventional, untrained, supervised]
+    seeds: &ten [1000, 1001, 1002, 1003, 1004, 1005, 1006, 1007, 1008, 1009]
+  - &auxiliary {name: auxiliary, scm: segments, learners: [fastica, beta_vae]}
+  - {<<: *auxiliary, learners: [ivae, untrained, supervised], seeds: *ten}
+  - &temporal
+    name: temporal
+    scm: random_dynamics
+    metrics: &with_lagged_graph [mcc, lagged_shd, lagged_auroc]
+    learners: &for_pairs [fastica, beta_vae, ada_gvae, slow_vae]
+  - {<<: *temporal, learners: [citris, untrained, supervised], seeds: *ten}
+  - &counterfactuals {name: counterfactual pairs, scm: random_counterfactuals, metrics: *with_graph, learners: *for_pairs}
+  - {<<: *counterfactuals, learners: [ilcm, untrained, supervised], seeds: *ten}
+  - &laplace {name: Laplace steps, scm: laplace_steps, learners: [fastica, beta_vae, ada_gvae, lejepa]}
+  - {<<: *laplace, learners: [slow_vae, untrained, supervised], seeds: *ten}
+  - &perturbations
+    name: perturbations
     scm: mlp6_single
     set: {views.after.perturb.apply: one}
-    learners: [raw, fastica, beta_vae, slow_vae, ada_gvae, contrastive, sparse]
-  - name: counterfactual pairs
-    scm:
-      scene: {type: mlp, dim: 5}
-      random_model: {graph: erdos_renyi, degree: 2, mechanism: linear, noise: "normal(0, 1)"}
-      views:
-        before: {}
-        after: {intervene: {targets: [z0, z1, z2, z3, z4], value: "normal(0, 1)"}}
-      splits: {train: 20_000, test: 2000}
-    learners: &for_pairs [raw, fastica, beta_vae, slow_vae, ada_gvae, contrastive]
-  - name: temporal
-    scm:
-      scene: {type: mlp, dim: 5}
-      model: {z0..z4: "normal(0, 1)"}
-      sequence:
-        steps: 2
-        transition: {z0..z4: "normal(0.99 * prev.z0..z4, 0.14)"}
-        intervene: {targets: [z0, z1, z2, z3, z4], probability: 0.2, value: "normal(0, 1)"}
-      splits: {train: 20_000, test: 2000}
     learners: *for_pairs
-  - name: sphere
-    scm: sphere_pairs
-    learners: *for_pairs
-  - name: auxiliary
-    scm: segments
-    learners: [raw, fastica, beta_vae, ivae]
-  - name: interventions
-    scm: random_dag
-    learners: [raw, fastica, beta_vae, ivae, interventional]
-    metrics: [mcc, r2, auroc]
-  - name: content
+  - {<<: *perturbations, learners: [sparse, untrained, supervised], seeds: *ten}
+  - &gaussian {name: Gaussian pairs, scm: gaussian_pairs, metrics: [r2], learners: *for_pairs}
+  - {<<: *gaussian, learners: [lejepa, untrained, supervised], seeds: *ten}
+  - &sphere {name: sphere, scm: sphere_pairs, metrics: [r2], learners: [fastica, beta_vae, lejepa]}
+  - {<<: *sphere, learners: [contrastive, untrained, supervised], seeds: *ten}
+  - &content
+    name: content
     scm: content_style
-    learners:
-      - {name: raw, dim: 5}
-      - {name: fastica, dim: 5}
-      - {name: beta_vae, dim: 5}
-      - {name: slow_vae, dim: 5}
-      - {name: ada_gvae, dim: 5}
-      - {name: contrastive, dim: 5, similarity: l2}
     metrics: &by_block [nonlinear_r2.content, nonlinear_r2.style]
-  - name: partial views
-    scm:
-      scene: none
-      model: {z0..z5: "normal(0, 1)"}
-      modalities:
-        a: {type: mlp, inputs: [z0, z1, z2, z3]}
-        b: {type: mlp, inputs: [z0, z1, z4, z5], seed: 1}
-      blocks: {content: [z0, z1], style: [z2, z3]}
-      splits: {train: 20_000, test: 2000}
-    learners: [{name: raw, dim: 2}, {name: fastica, dim: 2}, {name: beta_vae, dim: 2}, {name: contrastive, dim: 3}]
+    learners: [{name: fastica, dim: 5}, {name: beta_vae, dim: 5}, {name: lejepa, dim: 5}]
+  - <<: *content
+    learners: [{name: contrastive, dim: 5, similarity: l2}, {name: untrained, dim: 5}, supervised]
+    seeds: *ten
+  - &partial_views
+    name: partial views
+    scm: two_sensors
     metrics: *by_block
+    learners: [{name: fastica, dim: 2}, {name: beta_vae, dim: 2}]
+  - {<<: *partial_views, learners: [{name: contrastive, dim: 3}, {name: untrained, dim: 2}, supervised], seeds: *ten}
 
-  # A learner takes about a minute on images, so these have one seed. --seeds 3 gives them more.
-  - name: teapot perturbations
-    scm: teapot_single
-    set: &small {scene.resolution: 64, splits.train: 8000, splits.test: 2000}
-    seeds: 1
-    learners: [raw, fastica, beta_vae, slow_vae, ada_gvae, &brief {name: contrastive, steps: 600}, sparse]
-  - name: teapot counterfactual pairs
-    scm:
-      model:
-        pos_x: uniform(-1, 1)
-        pos_y: truncnormal(0.7 * pos_x, 0.4)
-        pos_z: truncnormal(-0.7 * pos_y, 0.4)
-      views:
-        before: {}
-        after: {intervene: {targets: [pos_x, pos_y, pos_z], value: "uniform(-1, 1)"}}
-    set: *small
-    seeds: 1
-    learners: &for_pairs_of_images [raw, fastica, beta_vae, slow_vae, ada_gvae, *brief]
-  - name: teapot temporal
-    scm:
-      model: {pos_x: "uniform(-1, 1)", pos_y: "uniform(-1, 1)", pos_z: "uniform(-1, 1)"}
-      sequence:
-        steps: 2
-        transition:
-          pos_x: truncnormal(prev.pos_x, 0.05)
-          pos_y: truncnormal(prev.pos_y, 0.05)
-          pos_z: truncnormal(prev.pos_z, 0.05)
-        intervene: {targets: [pos_x, pos_y, pos_z], probability: 0.2, value: "uniform(-1, 1)"}
-    set: *small
-    seeds: 1
+  - &teapot_interventions
+    name: teapot interventions
+    scm: teapot_interventions
+    metrics: *with_graph
+    learners: [fastica, beta_vae]
+  - <<: *teapot_interventions
+    # The pretrained model takes patches of 14 pixels. At 224 pixels, it would cost 15 times as much.
+    learners: [interventional, untrained, &pretrained {name: pretrained, resolution: 56}, supervised]
+    seeds: &five [1000, 1001, 1002, 1003, 1004]
+  - &teapot_auxiliary {name: teapot auxiliary, scm: teapot_segments, learners: [fastica, beta_vae]}
+  - {<<: *teapot_auxiliary, learners: [ivae, untrained, *pretrained, supervised], seeds: *five}
+  - &teapot_temporal
+    name: teapot temporal
+    scm: teapot_dynamics
+    metrics: *with_lagged_graph
+    learners: &for_pairs_of_images [fastica, beta_vae, ada_gvae]
+  - {<<: *teapot_temporal, learners: [citris, untrained, *pretrained, supervised], seeds: *five}
+  - &teapot_counterfactuals
+    name: teapot counterfactual pairs
+    scm: teapot_counterfactuals
+    metrics: *with_graph
     learners: *for_pairs_of_images
-  - name: teapot auxiliary
-    scm:
-      scene: {resolution: 64}
-      parameters:
-        centre: uniform(-0.4, 0.4, shape=[20, 3])
-        spread: uniform(0.02, 0.12, shape=[20, 3])
-      environments: {s0..s19: {}}
-      model:
-        pos_x: normal(centre[environment, 0], spread[environment, 0])
-        pos_y: normal(centre[environment, 1], spread[environment, 1])
-        pos_z: normal(centre[environment, 2], spread[environment, 2])
-      splits:
-        train: {size: 16_000, environments: all, balanced: true}
-        test: {size: 2000, environments: all, balanced: true}
-    seeds: 1
-    learners: [raw, fastica, beta_vae, ivae]
-  - name: teapot interventions
-    scm:
-      scene: {resolution: 64}
-      # The noise is small, so values stay in range. Squashing them would break the theorem's premises.
-      model:
-        pos_x: normal(0, 0.13)
-        pos_y: normal(0.7 * pos_x, 0.11)
-        pos_z: normal(-0.7 * pos_y, 0.11)
-      environments:
-        observational: {}
-        on_x: {do: {pos_x: "normal(0.25, 0.1)"}}
-        on_y: {do: {pos_y: "normal(-0.25, 0.1)"}}
-        on_z: {do: {pos_z: "normal(0.25, 0.1)"}}
-      splits:
-        train: {size: 32_000, environments: all, balanced: true}
-        test: 2000
-    seeds: 1
-    learners: [raw, fastica, beta_vae, ivae, interventional]
-    metrics: [mcc, r2, auroc]
-  - name: teapot content
+  - {<<: *teapot_counterfactuals, learners: [ilcm, untrained, *pretrained, supervised], seeds: *five}
+  - &teapot_laplace {name: teapot Laplace steps, scm: teapot_laplace_steps, learners: *for_pairs_of_images}
+  - {<<: *teapot_laplace, learners: [slow_vae, untrained, *pretrained, supervised], seeds: *five}
+  - &teapot_perturbations
+    name: teapot perturbations
+    scm: teapot_single
+    set: {scene.resolution: 64, splits.train: 4000, splits.test: 1000}
+    learners: *for_pairs_of_images
+  - {<<: *teapot_perturbations, learners: [sparse, untrained, *pretrained, supervised], seeds: *five}
+  - &teapot_gaussian
+    name: teapot Gaussian pairs
+    scm: teapot_gaussian_pairs
+    metrics: [r2.content]
+    learners: [{name: fastica, dim: 3}, {name: beta_vae, dim: 3}]
+  - <<: *teapot_gaussian
+    learners: [{name: lejepa, dim: 3}, {name: untrained, dim: 3}, *pretrained, supervised]
+    seeds: *five
+  - &recipe
+    name: 3DIdentBox
     scm: hues_positions_rotations
-    set: {scene.resolution: 64, splits.train: 8000, splits.val: null, splits.test: 2000}
-    seeds: 1
-    learners: [raw, fastica, beta_vae, slow_vae, ada_gvae, contrastive]
+    set: {scene.resolution: 64, splits.train: 8000, splits.val: null, splits.test: 1000}
     metrics: *by_block
-  - name: teapot partial views
-    scm:
-      model: {object_hue: "uniform(-1, 1)", pos_x: "uniform(-1, 1)", pos_y: "uniform(-1, 1)", pos_z: "uniform(-1, 1)"}
-      modalities:
-        sensor: {type: mlp, inputs: [pos_x, pos_y, pos_z]}
-      blocks: {content: [pos_x, pos_y, pos_z], style: [object_hue]}
-    set: *small
-    seeds: 1
-    learners: [raw, fastica, beta_vae, *brief]
-    metrics: *by_block
+    learners: [fastica, beta_vae, ada_gvae, slow_vae, lejepa]
+  - {<<: *recipe, learners: [contrastive, untrained, *pretrained, supervised], seeds: *five}

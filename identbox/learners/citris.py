@@ -91,7 +91,7 @@ class Citris(FlowAutoencoder):
         self.logits = nn.Parameter(torch.eye(factors, factors + 1)[torch.arange(codes) % factors])
 
     def prior(self, previous: Tensor) -> Tensor:
-        """Return the next codes' means and log-scales, as [2, rows, 2, codes], without and with intervention."""
+        """Return the next codes' means and log-scales as [2, rows, 2, codes]: as usual, and as a target."""
         return (self.linear(previous) + self.transition(previous)).unflatten(1, (2, 2, -1)).transpose(0, 1)
 
     def divergence(self, codes: Tensor, entropy: Tensor, *labels: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """A VAE whose encoder ends in a normalising flow, for the learners that differ only in their prior.
 
 A diagonal posterior prefers codes along which the decoder moves in orthogonal directions (Rolinek et al.
-2019). That preference can outweigh the prior, and then the prior does not choose the axes. Here, the posterior
-is diagonal only before the flow, so the flow is free to follow the prior.
+2019). That preference can outweigh the prior, and then the prior does not choose the axes. Here, the
+posterior is diagonal only before the flow, so the flow is free to follow the prior.
 """
 
 import math
@@ -29,6 +29,8 @@ _SHARPNESS = 4.0
 LOG_SPEED = 4
 # The second stage's steps for each one of the first, its examples in a batch, and its peak learning rate.
 _FLOW_STEPS, _FLOW_BATCH, _FLOW_RATE = 1.5, 256, 2e-2
+# With more codes than this, that stage grows in proportion, up to a limit.
+_FEW_CODES, _MAX_GROWTH = 5, 4
 # The last stage's steps and learning rate, as fractions of those of the first.
 _JOINT_STEPS, _JOINT_RATE = 0.25, 0.1
 
@@ -167,7 +169,8 @@ def fit_flow_autoencoder(
 
         stored = as_examples(posteriors.unflatten(0, observations.shape[:2]).cpu().numpy())
         rest = [parameter for parameter in model.parameters() if parameter not in networks]
-        flow = Trainer(math.ceil(_FLOW_STEPS * trainer.steps), _FLOW_BATCH, _FLOW_RATE, trainer.device)
+        steps = _FLOW_STEPS * trainer.steps * np.clip(posteriors.shape[2] / _FEW_CODES, 1, _MAX_GROWTH)
+        flow = Trainer(math.ceil(steps), _FLOW_BATCH, _FLOW_RATE, trainer.device)
         flow.minimise(model.prior_loss, rest, [stored, *labels], progress, "Training the flow")
 
         steps, rate = math.ceil(_JOINT_STEPS * trainer.steps), _JOINT_RATE * trainer.learning_rate

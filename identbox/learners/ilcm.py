@@ -6,7 +6,8 @@ zᵢ is standard normal. The targets are unknown, and no graph is trained.
 
 The paper makes the unchanged noises equal by averaging them, and guesses the target from the codes' change.
 Here, they may differ by a Laplace error whose learnt width shrinks, and the likelihood sums over the targets.
-The graph is read from the solution functions, like that of the paper's heuristic.
+A penalty keeps the solution functions sparse, where the paper masks them by an inferred order. The graph is
+read from them, like that of the paper's heuristic.
 """
 
 import math
@@ -27,7 +28,7 @@ from identbox.learners.training import Trainer, check_has_pairs
 
 # Each code has a network of its own, and the graph takes a pass of all of them for each pair of codes.
 _MAX_CODES = 50
-_HIDDEN = 32
+_HIDDEN, _SPARSITY = 32, 0.02
 _INITIAL_WEIGHT, _INITIAL_LOG_WIDTH = 0.3, -0.5
 _EXAMPLES_FOR_GRAPH = 2000
 _THRESHOLD = 0.1
@@ -88,12 +89,16 @@ class Ilcm(FlowAutoencoder):
         self.inner_bias = nn.Parameter(_INITIAL_WEIGHT * torch.randn(codes, 1, _HIDDEN))
         self.outer = nn.Parameter(torch.zeros(codes, _HIDDEN, 2))
         self.outer_bias = nn.Parameter(torch.zeros(codes, 1, 2))
+        self.linear = nn.Parameter(torch.zeros(codes, codes))
 
     def solution(self, noises: Tensor) -> Tensor:
         """Return m and log s for noises [rows, codes], as [2, rows, codes]. Code i does not read noise i."""
         others = 1 - torch.eye(noises.shape[1], device=noises.device)
         hidden = nn.functional.silu(noises @ (self.inner * others[:, :, None]) + self.inner_bias)
-        return torch.baddbmm(self.outer_bias, hidden, self.outer, alpha=_INITIAL_WEIGHT).permute(2, 1, 0)
+        mean, log_scale = torch.baddbmm(self.outer_bias, hidden, self.outer, alpha=_INITIAL_WEIGHT).permute(
+            2, 1, 0
+        )
+        return torch.stack([mean + noises @ (self.linear * others), log_scale])
 
     def variables(self, noises: Tensor) -> Tensor:
         """Return the causal variables for noises [rows, codes]."""
@@ -108,8 +113,15 @@ class Ilcm(FlowAutoencoder):
         return nn.functional.pad(gains, (1, 0)) - unchanged.sum(dim=1, keepdim=True)
 
     def divergence(self, codes: Tensor, entropy: Tensor, *labels: Tensor) -> Tensor:
+        """Return the divergence, plus a penalty on each noise that a solution function reads."""
         before = codes[:, 0].square().sum(dim=1) / 2
-        return before - self.log_likelihoods(codes).logsumexp(dim=1) - entropy.sum(dim=1)
+        sizes = self.inner.norm(dim=2).sum() + self.outer.norm(dim=1).sum() + self.linear.abs().sum()
+        return (
+            before
+            - self.log_likelihoods(codes).logsumexp(dim=1)
+            - entropy.sum(dim=1)
+            + _SPARSITY * sizes / codes.shape[2]
+        )
 
     def targets(self, noises: Tensor) -> Tensor:
         """Return the probability that each code is a target, for pairs of noises, as [pairs, 2, codes]."""
@@ -119,8 +131,8 @@ class Ilcm(FlowAutoencoder):
     def graph(self, noises: Tensor) -> Tensor:
         """Return at [i, j] how far variable j moves if variable i is drawn again, and the others are held.
 
-        `noises` are those of random examples. The unit is chosen so that, for a linear model, the entry is the
-        absolute weight between variables of unit variance.
+        `noises` are those of random examples. The unit is chosen so that, for a linear model, the entry is
+        the absolute weight between variables of unit variance.
         """
         variables, order = self.variables(noises), self._causal_order(noises)
         changes = noises.new_zeros(len(order), len(order))

@@ -6,9 +6,9 @@ not be known, and |W| is the graph. The paper fits each log-odds alone. One soft
 same optimum, and lets every row teach every code.
 
 That loss does not ask the codes to follow the model, so a code can be its environment's log-odds. A penalty
-that the paper lacks asks the model's noise to be standard normal. The penalty on cycles grows from 0, since an
-early one fixes a causal order before the codes have found their variables. The encoder's first part is trained
-as an autoencoder and then frozen, because a row's environment says too little to train it.
+that the paper lacks asks the model's noise to be standard normal. The penalty on cycles grows from 0, since
+an early one fixes a causal order before the codes have found their variables. The encoder's first part is
+trained as an autoencoder and then frozen, because a row's environment says too little to train it.
 """
 
 import math

@@ -19,7 +19,7 @@ from identbox.learners.gaussianity import distance_from_normal
 from identbox.learners.networks import build_encoder
 from identbox.learners.training import Trainer, check_has_pairs, check_positive
 
-_DEFAULTS = ((3000, 512, 1e-2), (500, 128, 3e-3))
+_DEFAULTS = ((3000, 512, 1e-2), (800, 96, 6e-3))
 
 
 def lejepa(

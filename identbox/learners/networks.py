@@ -20,7 +20,7 @@ _WIDTH = 100
 # Longer vectors are cut down to their principal components.
 _MAX_VECTOR_LENGTH, _COMPONENTS = 1024, 128
 _TINY = 1e-6
-VAE_DEFAULTS: Defaults = ((3000, 256, 5e-3), (1200, 64, 3e-3))
+VAE_DEFAULTS: Defaults = ((3000, 256, 5e-3), (800, 32, 6e-3))
 SHARP_DEFAULTS: Defaults = ((1000, 256, 5e-3), (800, 32, 6e-3))
 _EXAMPLES_PER_BATCH = 256
 _VAE_HIDDEN = (200,)

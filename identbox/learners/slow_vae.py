@@ -52,7 +52,7 @@ def slow_vae(
 class SlowVae(FlowAutoencoder):
     """A VAE with a Laplace prior on the step of the codes between two views."""
 
-    # The KL terms weigh 1 + γ, and would blur the codes at the usual noise.
+    # The KL terms weigh 1 + gamma, and would blur the codes at the usual noise.
     vector_noise, pixel_noise = 0.01, 0.05
 
     def __init__(self, examples: NDArray, codes: int, gamma: float, rate: float) -> None:
@@ -60,7 +60,7 @@ class SlowVae(FlowAutoencoder):
         self.gamma, self.rate = gamma, rate
 
     def divergence(self, codes: Tensor, entropy: Tensor, *labels: Tensor) -> Tensor:
-        """Return each view's divergence from N(0, 1), plus γ times that from a Laplace step of its partner."""
+        """Return each view's divergence from N(0, 1), plus gamma times that from its partner's step."""
         from_normal = codes.square().sum(dim=2) / 2 - entropy
         from_step = self.rate * (codes - codes.flip(1)).abs().sum(dim=2) - entropy
         return (from_normal + self.gamma * from_step).sum(dim=1)
