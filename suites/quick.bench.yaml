@@ -1,8 +1,7 @@
 description: Three settings on vectors, each with the learner that its theorem suggests, in a few minutes.
 seeds: 2
 runs:
-  - scm: random_dag
-    set: {scene.dim: 5, splits.train.size: 60_000}
+  - scm: random_interventions
     learners: [raw, fastica, interventional]
     metrics: [mcc, r2, auroc]
   - scm: segments

@@ -1,10 +1,11 @@
-"""The four files of results that `bench` writes: CSV, Markdown, LaTeX and a self-contained page."""
+"""The files of results that `bench` writes: CSV, Markdown, LaTeX, a picture and a self-contained page."""
 
 from collections import Counter
 from itertools import islice
 
 from identbox.analysis.verdicts.verdict import Verdict
 from identbox.benchmarking.charts import draw_charts
+from identbox.benchmarking.overview import draw_overview
 from identbox.benchmarking.plan import Plan
 from identbox.benchmarking.results import RowResults, read_results, results_csv, strip_folders
 from identbox.benchmarking.tables import (
@@ -25,20 +26,22 @@ from identbox.reports.pages import render
 from identbox.reports.tables import Table
 from identbox.reports.verdicts import verdicts_html
 
-FILES = ("results.csv", "results.md", "results.tex", "results.html")
+FILES = ("results.csv", "results.md", "results.tex", "results.svg", "results.html")
 _MAX_CHARTS_PER_TABLE = 48
 _MAX_METRICS_WITH_DETAIL_COLUMNS = 3
 _COLOUR_COUNT = 10
 
 
 def write_results(plan: Plan, store: Store) -> list[RowResults]:
-    """Read the results that have finished, write the four files, and return the results."""
+    """Read the results that have finished, write the files, and return the results."""
     rows = read_results(plan, store)
+    overview = draw_overview(rows)
     texts = (
         results_csv(rows),
         results_markdown(plan.name, plan.description, rows),
         results_latex(plan.name, rows),
-        results_page(plan, rows, store),
+        overview.decode(),
+        results_page(plan, rows, overview, store),
     )
     for name, text in zip(FILES, texts, strict=True):
         with atomic_file(store.out / name) as temporary:
@@ -46,7 +49,7 @@ def write_results(plan: Plan, store: Store) -> list[RowResults]:
     return rows
 
 
-def results_page(plan: Plan, rows: list[RowResults], store: Store) -> str:
+def results_page(plan: Plan, rows: list[RowResults], overview: bytes, store: Store) -> str:
     """Return the content of `results.html`."""
     learners = dict.fromkeys(entry.row.learner.label for entry in rows)
     colours = {label: f"C{index % _COLOUR_COUNT}" for index, label in enumerate(learners)}
@@ -69,6 +72,7 @@ def results_page(plan: Plan, rows: list[RowResults], store: Store) -> str:
         description=plan.description,
         counts=_count_cells(rows),
         verdict_table=verdict_table(rows),
+        overview=overview if len({entry.row.variant.label for entry in rows}) > 1 else None,
         parts=parts,
         max_charts=_MAX_CHARTS_PER_TABLE,
         failures=failed,

@@ -53,7 +53,7 @@ class ConvexLayer(nn.Module):
         )
         # The Jacobian is the identity outside the span of the weights, so many codes cost no more than a few.
         basis = weights if weights.shape[1] <= _UNITS else torch.linalg.qr(weights.T).R.T
-        identity = torch.eye(basis.shape[1], device=inputs.device)
+        identity = torch.eye(basis.shape[1], device=inputs.device, dtype=inputs.dtype)
         products = (gains[:, None, None] * basis[:, :, None] * basis[:, None]).flatten(1)
         jacobians = torch.addmm(identity.flatten(), (_SHARPNESS * sums).sigmoid(), products)
         log_determinants = jacobians.unflatten(1, identity.shape).slogdet()[1] + self.matrix.slogdet()[1]

@@ -5,11 +5,13 @@ import re
 import subprocess
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 
+from identbox.benchmarking.overview import draw_overview
 from identbox.benchmarking.plan import plan_suite
 from identbox.benchmarking.report import results_page
 from identbox.benchmarking.results import Result, RowResults
@@ -126,9 +128,26 @@ def test_each_dataset_has_its_own_best_and_a_lone_learner_is_not_bold(plan):
     assert re.findall(r"\*\*(.*?)\*\*", table.to_markdown()) == ["0.905", "0.750"]
 
 
+def test_the_picture_has_each_median_and_marks_missing_seeds(rows):
+    texts = [text.text for text in ElementTree.fromstring(draw_overview(rows)).iterfind(".//{*}text")]
+    headings = [
+        "ours",
+        "close",
+        "wide",
+        "fragile",
+        "<b>a|b</b> & 5%",
+        "untrained (floor)",
+        "oracle (ceiling)",
+    ]
+    assert texts[:8] == [*headings, "observations"]
+    figures = [text for text in texts if re.fullmatch(r"[\d.]+\*?", text)]
+    assert [float(text.rstrip("*")) for text in figures] == [0.96, 0.93, 0.81, 0.985, 0.99, 1, 0.7]
+    assert [text.endswith("*") for text in figures] == [index == 3 for index in range(7)]
+
+
 def test_all_formats_mark_the_same_cells(plan, rows):
     markdown, latex = results_markdown("mine", "", rows), results_latex("mine", rows)
-    page = BeautifulSoup(results_page(plan, rows[:-2], Store(Path())), "html.parser")
+    page = BeautifulSoup(results_page(plan, rows[:-2], b"", Store(Path())), "html.parser")
     bold = re.findall(r"\*\*(.*?)\*\*", markdown)
     assert len(bold) == 5
     assert bold == re.findall(r"\\textbf\{(.*?)\}", latex) == [cell.text for cell in page("strong")]

@@ -17,7 +17,7 @@ from identbox.learners.examples import Pairs
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore::identbox.IdentboxWarning")
 
-TRAINED = ("beta_vae", "slow_vae", "ada_gvae", "ivae", "interventional", "lejepa", "citris")
+TRAINED = ("beta_vae", "slow_vae", "ada_gvae", "ivae", "interventional", "lejepa", "citris", "ilcm")
 IN_TURN = {"environments": "all", "balanced": True}
 MIXED = {"scene": {"type": "linear", "dim": 3, "seed": 1}, "splits": {"train": 3000, "test": 500}}
 CONFIGS = {
@@ -45,6 +45,18 @@ CONFIGS = {
             "c": {"do": {"z0": "normal(2, 1)"}},
         },
         "splits": {"train": {"size": 12_000, **IN_TURN}, "test": 500},
+    },
+    # z0 is an ancestor of z2, but no parent.
+    "counterfactuals": {
+        **MIXED,
+        "model": {"z0": "normal(0, 1)", "z1": "normal(0.8 * z0, 0.6)", "z2": "normal(-0.8 * z1, 0.6)"},
+        "views": {"a": {}, "b": {"intervene": {"targets": [[], "z0", "z1", "z2"], "value": "normal(0, 1)"}}},
+    },
+    "laplace_steps": {
+        **MIXED,
+        "scene": {"type": "mlp", "dim": 3, "seed": 1},
+        "model": {"z0..z2": "normal(0, 1)"},
+        "sequence": {"steps": 2, "transition": {"z0..z2": "laplace(prev.z0..z2, 1 / 6)"}},
     },
     "content": {
         **MIXED,
@@ -102,9 +114,9 @@ def mcc(codes, file):
     ("name", "data", "options"),
     [
         ("fastica", "one_changes", {}),
-        ("slow_vae", "one_changes", {"steps": 400}),
+        ("slow_vae", "laplace_steps", {"steps": 300}),
         ("ada_gvae", "one_changes", {"steps": 400}),
-        ("ivae", "segments", {"steps": 400}),
+        ("ivae", "segments", {"steps": 200}),
     ],
 )
 def test_a_learner_identifies_its_setting_and_the_principal_components_do_not(files, name, data, options):
@@ -115,7 +127,7 @@ def test_a_learner_identifies_its_setting_and_the_principal_components_do_not(fi
 
 @pytest.mark.slow
 def test_interventions_give_the_variables_and_the_edges_directions(files):
-    result = train_learner("interventional", files["chain"], steps=600, learning_rate=0.02)
+    result = train_learner("interventional", files["chain"], steps=600)
     scores = identbox.evaluate(
         result.codes,
         files["chain"],
@@ -129,7 +141,7 @@ def test_interventions_give_the_variables_and_the_edges_directions(files):
 
 @pytest.mark.slow
 def test_known_targets_give_the_variables_and_the_lagged_graph(files):
-    result = train_learner("citris", files["dynamics"], steps=400, batch_size=128)
+    result = train_learner("citris", files["dynamics"], steps=300)
     scores = identbox.evaluate(
         result.codes,
         files["dynamics"],
@@ -139,6 +151,20 @@ def test_known_targets_give_the_variables_and_the_lagged_graph(files):
         intervals=False,
     )
     assert float(scores["mcc"]) > 0.97 and float(scores["lagged_shd"]) == 0
+
+
+@pytest.mark.slow
+def test_counterfactual_pairs_give_the_variables_the_graph_and_the_targets(files):
+    result = train_learner("ilcm", files["counterfactuals"], steps=300)
+    scores = identbox.evaluate(
+        result.codes,
+        files["counterfactuals"],
+        metrics="mcc,shd,target_f1",
+        threshold=0.1,
+        intervals=False,
+        **result.inputs,
+    )
+    assert float(scores["mcc"]) > 0.97 and float(scores["shd"]) == 0 and float(scores["target_f1"]) > 0.9
 
 
 @pytest.mark.slow
@@ -160,14 +186,22 @@ def test_the_distance_from_the_normal_is_the_epps_pulley_integral():
     assert distance_from_normal(torch.randn(5000, 2, generator=torch.Generator().manual_seed(0))) < 0.002
 
 
-def test_the_laplace_term_is_the_mean_of_a_folded_normal():
-    from scipy.stats import foldnorm
+@pytest.mark.parametrize("codes", [1, 3, 40])  # 40 is more than a layer has units
+def test_a_flow_knows_its_determinant_and_never_folds(codes):
+    from identbox.learners.flows import ConvexLayer, Flow
 
-    from identbox.learners.slow_vae import mean_absolute_value
+    torch.manual_seed(0)
+    flow, inputs = Flow(codes).double(), torch.randn(4, codes).double()
+    with torch.no_grad():
+        for parameter in flow.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+    jacobians = torch.func.vmap(torch.func.jacrev(lambda row: flow(row[None])[0][0]))(inputs)
+    assert flow(inputs)[1].detach().numpy() == approx(jacobians.slogdet()[1].detach().numpy())
 
-    mean, scale = torch.tensor([0, -0.3, 5]), torch.tensor([2, 0.5, 0.1])
-    expected = foldnorm.mean((mean / scale).abs().numpy(), scale=scale.numpy())
-    assert mean_absolute_value(mean, scale).numpy() == approx(expected, rel=1e-5)
+    layer = ConvexLayer(codes)
+    layer.units.weight.data *= 10
+    first, second = torch.randn(2, 500, codes)
+    assert ((layer(first)[0] - layer(second)[0]) * (first - second)).sum(dim=1).min() > 0
 
 
 def test_contrasting_distances_keeps_content_alone(files):
@@ -247,6 +281,9 @@ def test_only_the_codes_that_changed_least_are_averaged():
         ("lejepa", "content", {"weight": 1}, "weight: expected a number below 1"),
         ("citris", "segments", {}, "has one view"),
         ("citris", "content", {}, "no factor is a target in only some steps"),
+        ("ilcm", "segments", {}, "has one view"),
+        ("ilcm", "dynamics", {}, "has 3 views, and 'ilcm' takes one before and one after"),
+        ("ilcm", "content", {"dim": 51}, "its limit is 50"),
         ("ivae", "content", {}, "do not come from several environments"),
         ("interventional", "content", {}, "do not come from several environments"),
         ("interventional", "segments", {}, "has no intervened environment"),
