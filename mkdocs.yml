@@ -39,6 +39,7 @@ nav:
       - tutorials/first-dataset.md
       - tutorials/interventions.md
       - tutorials/own-method.md
+      - tutorials/world-model.md
   - Guides:
       - guides/install.md
       - guides/cookbook.md
@@ -52,6 +53,7 @@ nav:
       - guides/convert.md
       - guides/3dident-family.md
       - guides/load.md
+      - guides/gymnasium.md
       - guides/evaluate.md
       - guides/choose-a-score.md
       - guides/counterfactuals.md

@@ -223,16 +223,17 @@ class WorldVectorEnv(_WorldAccess, VectorEnv):
         self._world.close()
 
 
-def _check_options(options: Any, known: list[str]) -> Mapping[str, Any]:
+def _check_options(options: Any, known: list[str]) -> Info:
     if options is not None and not isinstance(options, Mapping):
         raise InputError("the options of reset must be a dict, such as {'row': 3}.")
     for key in options or ():
         if key not in known:
             raise InputError(f"reset has no option '{key}'. {suggest(key, known)}")
-    return options or {}
+    return dict(options or {})
 
 
 def _check_row(row: Any) -> int:
+    row = row.item() if getattr(row, "shape", None) == () else row  # of NumPy or PyTorch
     return check_whole_number("reset: the row", row, 0, limits.ROWS - 1)
 
 

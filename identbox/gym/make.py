@@ -81,7 +81,7 @@ def make_env(
 
     Examples
     --------
-    >>> env = identbox.make_env("push.yaml")
+    >>> env = identbox.make_env("pushing")
     >>> frame, info = env.reset(options={"row": 3})
     >>> frame, reward, terminated, truncated, info = env.step(env.action_space.sample())
     """
@@ -106,6 +106,10 @@ def make_env(
     entry = "identbox:make_env"
     env.spec = EnvSpec("identbox/World-v0", entry, vector_entry_point=entry, kwargs=arguments)
     return env
+
+
+# From this, `gymnasium.make` derives the modes "human" and "rgb_array_list".
+vars(make_env)["metadata"] = {"render_modes": ["rgb_array"]}
 
 
 def _load_world(scm: ConfigSource, split: str, changes: Overrides, renderer: str | None) -> World:

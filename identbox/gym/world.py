@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import threading
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -63,6 +64,11 @@ class World:
         self._pool: RenderPool | None = None
         self._workers = contextlib.ExitStack()
         weakref.finalize(self, self._workers.close)
+        # A renderer reuses its buffers, and the copies of an environment share it.
+        self._lock = threading.RLock()
+
+    def __deepcopy__(self, memo: object) -> "World":
+        return self  # so that a planner can branch from a step without starting another renderer
 
     def __reduce__(self) -> tuple[Any, ...]:
         config = pickle_config(self.config, probe_config(self.config, self._settings))
@@ -94,7 +100,8 @@ class World:
         """Return the scene's first output, and all that goes into `info`. Each array is new."""
         state = batch.state
         truth, steps = self._episodes.arrays(state), self._episodes.steps(state)
-        observed = self._render(observer_inputs(self.config, truth)[:, None], steps, state.rows.index)
+        with self._lock:
+            observed = self._render(observer_inputs(self.config, truth)[:, None], steps, state.rows.index)
         info = {name: as_text(array[:, 0]) for name, array in observed.items()}
         for name in ("actions", "reward", "terminated"):
             truth.pop(name, None)
@@ -120,8 +127,9 @@ class World:
 
     def close(self) -> None:
         """Stop the renderer and its workers. They start again if they are needed."""
-        self._workers.close()
-        self._renderer = self._pool = None
+        with self._lock:
+            self._workers.close()
+            self._renderer = self._pool = None
 
 
 def _unpickle_world(config: bytes, *others: Any) -> World:

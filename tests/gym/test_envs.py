@@ -36,7 +36,7 @@ def walk(actions=None, scene=None, rows=12, **changes):
     }
     return config(
         {"z0": "normal(0, 0.3)", "z1": "normal(0, 1)"},
-        scene=scene or {"type": "mlp", "dim": 4, "noise": 0.1},
+        scene=scene or {"type": "linear", "dim": 2, "noise": 0.1},
         hidden={"drift": "uniform(-0.1, 0.1)"},
         sequence={key: value for key, value in (sequence | changes).items() if value},
         environments={"plain": {}, "lifted": {"do": {"z1": {"value": 3, "when": "step == 2"}}}},
@@ -97,6 +97,8 @@ def test_images_pass_check_env_replay_and_render():
     env = identbox.make_env(teapot(), render_mode="rgb_array")
     check_env(env)
     assert_replays(env, identbox.stream(teapot(), n=10**12), [1, 10**12 - 1])
+    recording = env.spec.make(render_mode="rgb_array_list")
+    assert np.array_equal(recording.reset(options={"row": np.array(1)})[0], *recording.render())
     frame, _ = env.reset()
     kept, frame[:] = frame.copy(), 0
     assert np.array_equal(env.render(), kept) and env.observation_space == spaces.Box(
@@ -202,7 +204,7 @@ def assert_same(found, expected):
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_a_vector_environment_equals_gymnasiums_own_over_single_ones(mode):
-    scm = walk(MIXED, {"type": "mlp", "dim": 4, "noise": 0.1, "per_view": mode == AutoresetMode.DISABLED})
+    scm = walk(MIXED, {"type": "linear", "dim": 2, "noise": 0.1, "per_view": mode == AutoresetMode.DISABLED})
     batched = identbox.make_env(scm, num_envs=4, autoreset_mode=mode)
     singles = SyncVectorEnv([partial(identbox.make_env, scm)] * 4, autoreset_mode=mode)
     assert isinstance(batched, VectorEnv) and batched.action_space == singles.action_space
