@@ -45,6 +45,7 @@ RAW_NOTE = (
     "Where a metric matches codes to factors, raw is the score of the best single pixels or numbers, chosen "
     "with the labels. A learner has no such help."
 )
+_RESTING_SPAN = 0.01
 
 
 class ShiftWarning(IdentboxWarning):
@@ -226,7 +227,7 @@ def evaluate(
         aligned = align(given, rows, view, sizes)
     views, truth = aligned.views, read_truth(rows, aligned.views, variables)
     matrix = truth.replace_held(aligned.matrix)
-    notes += aligned.notes + _held_notes(truth)
+    notes += aligned.notes + _held_notes(truth) + _resting_notes(rows, truth)
     if aligned.has_other_views:
         notes.append(f"Only '{truth.view}' of {len(rows.views)} views was scored. --view all pools them.")
     fit, fit_data = None, _choose_fit_data(rows, fit_split, fit_codes, codes, given, notes)
@@ -281,6 +282,22 @@ def _held_notes(truth: Truth) -> list[str]:
     return [
         f"{fraction} of the steps come after their episode's end, and only repeat its last state. Its "
         "earlier steps are scored in their place."
+    ]
+
+
+def _resting_notes(data: Dataset | Sample, truth: Truth) -> list[str]:
+    """Return a note on the factors that a dynamics only jitters, as it does those of a body at rest."""
+    simulated = data.metadata.possible_edges if isinstance(data, Dataset) else data._graphs.possible
+    names = [
+        name
+        for name, span in zip(truth.names, np.ptp(truth.values, axis=0), strict=True)
+        if name in (simulated or ()) and name in data.factors and 0 < span < _RESTING_SPAN
+    ]
+    if not names:
+        return []
+    return [
+        f"The dynamics moves these by less than {_RESTING_SPAN}, which may not show, but they count in the "
+        f"scores: {', '.join(names)}. To leave them out, name the others with --variables."
     ]
 
 

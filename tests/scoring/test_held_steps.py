@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
-from support import config
+from support import config, world
 
 import identbox
 
@@ -54,3 +54,10 @@ def test_a_prediction_is_scored_up_to_its_twins_end():
     assert score.error == approx(1)
     score = identbox.evaluate_counterfactuals(twins["vectors"] + held, SCM, do, n=8, inverse_rows=100)
     assert score.error == 0 and score.targets.value == approx(score.targets.ceiling)
+
+
+def test_a_note_names_the_factors_that_a_simulation_only_jitters():
+    sample = identbox.sample(world(steps=4))
+    notes = identbox.evaluate(sample.values, sample, "all", "mcc", intervals=False).notes
+    [note] = [note for note in notes if "The dynamics moves these" in note]
+    assert "rot_y" in note and "pos_x" not in note
