@@ -94,7 +94,7 @@ def pick_index(u: Column, count: int) -> Column:
 
 def categorical(u: Column, *weights: Column) -> Column:
     """Return an index with a probability in proportion to its weight."""
-    cumulative = np.cumsum(weights, axis=0)
+    cumulative = np.array(weights).cumsum(axis=0)
     index = (cumulative <= u * cumulative[-1]).sum(axis=0)
     return np.where(np.isfinite(cumulative[-1]), index, np.nan)
 
@@ -124,7 +124,8 @@ def _truncated(
     upper = log_mass > _LOG_HALF
     log_mass[upper] = np.logaddexp(log_cdf(-a[upper]) + log_rest[upper], log_cdf(-b[upper]) + log_u[upper])
     value = mean + scale * np.where(upper, -1, 1) * lower_quantile(log_mass)
-    value = np.where((b - a) * np.maximum(1, np.abs(a)) < _FLAT, _uniform(u, low, high), value)
+    if np.count_nonzero(is_flat := (b - a) * np.maximum(1, np.abs(a)) < _FLAT):
+        value = np.where(is_flat, _uniform(u, low, high), value)
     value = np.where(scale == 0, mean, value)
     # The exact value lies inside the interval: this removes rounding only.
     return np.where(np.isfinite(value), np.clip(value, low, high), np.nan)

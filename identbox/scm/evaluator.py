@@ -169,10 +169,10 @@ class Rows:
             for mask, rows in self._by_attempt:
                 noise[mask] = rows._scattered_noise(scope, variable, ordinal)
             return noise
-        first = int(self.index[0])
-        is_run = self.ascends and self.index[-1] - first + 1 == len(self)
+        first, count = self.index.item(0), len(self.index)
+        is_run = self.ascends and self.index.item(-1) - first + 1 == count
         if is_run and isinstance(self.step, int) and not scope.depends_on_environment:
-            return uniforms(self._key(scope, self.step, -1, variable, ordinal), first, len(self))
+            return uniforms(self._key(scope, self.step, -1, variable, ordinal), first, count)
         return self._scattered_noise(scope, variable, ordinal)
 
     @cached_property

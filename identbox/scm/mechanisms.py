@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -42,6 +42,12 @@ class Layer:
     def is_conditional(self) -> bool:
         """Whether the layer is a `do` with `when`."""
         return isinstance(self.expression.root, Conditional)
+
+    @cached_property
+    def condition(self) -> Expression:
+        """The `when` of a conditional layer."""
+        assert isinstance(self.expression.root, Conditional)
+        return replace(self.expression, root=self.expression.root.when)
 
 
 Mechanisms = dict[str, tuple[Layer, ...]]
@@ -212,7 +218,7 @@ def run_mechanism(
         active = needed & picked[name] if layer.on_picked else needed
         if layer.members is not None:
             active = active & layer.members[rows.environment]
-        if active.any() and not (below_do and layer.is_do and layer.before is None):
+        if np.count_nonzero(active) and not (below_do and layer.is_do and layer.before is None):
             plan.append((layer, active))
         if not layer.reads_below(name):
             needed = needed & ~active
@@ -241,14 +247,14 @@ def where_intervened(
     With `among`, only the `do` layers that it accepts count.
     """
     acted = picked[name] if name in picked and not among else np.zeros(len(rows), bool)
-    layers = live_layers(name, layers)
+    layers = live_layers(name, layers) if any(layer.is_do for layer in layers) else ()
     for position, layer in enumerate(layers):
         if not layer.is_do or (among and not among(layer)):
             continue
         acts = np.ones(len(rows), bool) if layer.members is None else layer.members[rows.environment]
-        if isinstance(root := layer.expression.root, Conditional) and acts.any():
+        if layer.is_conditional and acts.any():
             quiet = replace(rows, faults=SamplingFailures())  # the mechanism has reported any fault
-            when, old = replace(layer.expression, root=root.when), {}
+            when, old = layer.condition, {}
             if layer.before:
                 old = dict(_values_before(layer.before, values, quiet, picked))
             elif name in when.variables:

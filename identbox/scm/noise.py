@@ -24,7 +24,9 @@ _MULTIPLIERS = np.array([[0xD2E7470EE14C6C93], [0xCA5A826395121157]], np.uint64)
 _KEY_STEPS = np.array([[0x9E3779B97F4A7C15], [0xBB67AE8584CAA73B]], np.uint64)
 _ROUNDS = 10
 _KEY_WORDS = struct.Struct("<2Q")
-_DROPPED_BITS, _BITS_OF_ONE = np.uint64(12), np.float64(1).view(np.uint64)
+# These are arrays, because NumPy converts a scalar at every use.
+_DROPPED_BITS, _BITS_OF_ONE = np.array(12, np.uint64), np.array(1.0).view(np.uint64)
+_ALMOST_ONE = np.array(1 - 2.0**-53)
 _HALF, _LOW_HALF = np.uint64(32), np.uint64(2**32 - 1)
 # The costs of `philox` for each number and each call, and of a jump in NumPy's stream. The unit is the time
 # that NumPy takes for one number.
@@ -114,7 +116,7 @@ def as_uniform(words: _Words) -> NDArray[np.float64]:
     """Convert raw 64-bit words to floats strictly between 0 and 1."""
     # The top 52 bits become the fraction of a number from 1 to 2, which is quicker than a conversion.
     # Subtracting is exact, and gives (bits + 0.5) / 2**52.
-    return ((words >> _DROPPED_BITS) | _BITS_OF_ONE).view(np.float64) - (1 - 2.0**-53)
+    return ((words >> _DROPPED_BITS) | _BITS_OF_ONE).view(np.float64) - _ALMOST_ONE
 
 
 def _digest(key: Key) -> bytes:

@@ -50,10 +50,14 @@ ORDERED_BOUNDS = Rule("low must not be above high", lambda *arguments: arguments
 
 def wrap(x: Column) -> Column:
     """Wrap values around onto [-1, 1). Values that are already there keep every bit."""
-    if np.abs(x).max(initial=0) < 1:
+    outside = np.abs(x) >= 1
+    if not np.count_nonzero(outside):
         return x
-    folded = (x + 1) % 2 - 1
-    return np.where((x >= -1) & (x < 1), x, np.where(folded == 1, -1.0, folded))
+    folded = (x[outside] + 1.0) % 2.0 - 1.0
+    folded[folded == 1] = -1  # rounding can reach the open end
+    wrapped = x.copy()
+    wrapped[outside] = folded
+    return wrapped
 
 
 def _power(base: Column, exponent: Column) -> Column:

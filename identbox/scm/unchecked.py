@@ -1,16 +1,18 @@
 """A quick evaluation of simple expressions, for the steps of a sequence, where Python's overhead dominates.
 
-It computes each term on all rows, and tests for failures once, at the end. If it finds any, it gives up, and
-the evaluator finds out which rows have failed and why. Both give the same bits.
+An expression is translated once into nested functions. They compute each term on all rows, and failures are
+looked for once, at the end. If there are any, the evaluator finds out which rows have failed and why. Both
+give the same bits.
 """
 
+import weakref
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 import numpy as np
 
 from identbox.scm.expression import Apply, Dot, Number, Select, Shared, Term, Variable
-from identbox.scm.operations import Column, Mask
+from identbox.scm.operations import Column, Mask, Rule
 
 # In a larger batch, it pays to compute a branch only on the rows that take it.
 MAX_ROWS = 2048
@@ -20,6 +22,20 @@ class _InvalidIndexError(Exception):
     pass
 
 
+class _Batch:
+    """The inputs of one evaluation, and what it has computed so far."""
+
+    def __init__(self, values: Mapping[str, Column], count: int, noise: Callable[[int], Column]) -> None:
+        self.values, self.count, self.noise = values, count, noise
+        self.known: dict[object, Column] = {}  # a term may be used twice
+        self.broken: list[Mask] = []
+
+
+_Function = Callable[[_Batch], Column]
+# By the `id` of an expression's root, while that lives. Terms compare by value, which is slow.
+_TRANSLATED: dict[int, _Function] = {}
+
+
 def try_evaluate(
     root: Term, values: Mapping[str, Column], count: int, noise: Callable[[int], Column]
 ) -> Column | None:
@@ -27,61 +43,121 @@ def try_evaluate(
 
     `noise` gives the uniform numbers for the ordinal of a draw.
     """
-    known: dict[int, Column] = {}  # a term may be used twice
-    broken: list[Mask] = []
-
-    def value(term: Term) -> Column:
-        if type(term) is Number:
-            return _constant(term.value, count) if term.value else np.full(count, float(term.value))
-        if id(term) in known:
-            return known[id(term)]
-        if type(term) is Apply:
-            operation, arguments = term.operation, [value(argument) for argument in term.arguments]
-            for rule in operation.rules:
-                broken.append(rule.is_broken(*arguments))
-            if term.ordinal is not None:
-                arguments.insert(0, noise(term.ordinal))
-            result = np.asarray(operation.compute(*arguments), float)
-        elif type(term) is Variable:
-            result = values[term.name]
-        elif type(term) is Shared:
-            return value(term.term)
-        elif type(term) is Dot:
-            result = np.zeros(count)
-            for left, right in zip(term.left, term.right, strict=True):
-                result += value(left) * value(right)
-        else:
-            assert isinstance(term, Select)
-            result = select(term)
-        known[id(term)] = result
-        return result
-
-    def select(term: Select) -> Column:
-        index = value(term.index)
-        positions = index.astype(np.intp)
-        if ((positions != index) | (index < 0) | (index >= len(term.options))).any():
-            raise _InvalidIndexError
-        if term.table is not None:
-            return term.table[positions]
-        result = np.empty(count)
-        for position in np.bincount(positions).nonzero()[0].tolist():
-            np.copyto(result, value(term.options[position]), where=positions == position)
-        return result
-
+    if id(root) not in _TRANSLATED:
+        _TRANSLATED[id(root)] = _translate(root, {})
+        weakref.finalize(root, _TRANSLATED.pop, id(root), None)
+    batch = _Batch(values, count, noise)
     try:
-        result = value(root)
+        result = _TRANSLATED[id(root)](batch)
     except _InvalidIndexError:
         return None
     # For few rows, counting is several times faster than `any` and `all`.
-    if broken and np.count_nonzero(np.concatenate(broken)):
+    if batch.broken and np.count_nonzero(np.concatenate(batch.broken)):
         return None
-    finite = np.isfinite(np.concatenate([result, *known.values()]))
+    finite = np.isfinite(np.concatenate([*batch.known.values()]) if len(batch.known) > 1 else result)
     return result if np.count_nonzero(finite) == len(finite) else None
 
 
+def _translate(term: Term, done: dict[int, _Function]) -> _Function:
+    """Return the function that computes a term. It holds no term, so that the root can be freed."""
+    if id(term) in done:
+        return done[id(term)]
+    parts = [_translate(part, done) for part in term.parts]
+    match term:
+        case Number():
+            function = _number(term.value)
+        case Variable():
+            function = _variable(term.name)
+        case Apply():
+            function = _apply(term, parts)
+        case Shared():
+            [function] = parts
+        case Dot():
+            function = _dot(parts[: len(term.left)], parts[len(term.left) :])
+        case _:
+            assert isinstance(term, Select)
+            function = _select(parts[0], parts[1:], term.table)
+    done[id(term)] = function
+    return function
+
+
+def _number(number: float) -> _Function:
+    bits = float(number).hex()  # unlike a float, it tells 0.0 from -0.0
+    return lambda batch: _constant(bits, batch.count)
+
+
 @lru_cache(1024)
-def _constant(number: float, count: int) -> Column:
-    """Return a column of one number, which must not be 0: the cache cannot tell 0.0 from -0.0."""
-    column = np.full(count, float(number))
+def _constant(bits: str, count: int) -> Column:
+    column = np.full(count, float.fromhex(bits))
     column.flags.writeable = False
     return column
+
+
+def _variable(name: str) -> _Function:
+    def value(batch: _Batch) -> Column:
+        column = batch.known[name] = batch.values[name]
+        return column
+
+    return value
+
+
+def _apply(term: Apply, parts: list[_Function]) -> _Function:
+    key, compute, ordinal, rules = id(term), term.operation.compute, term.ordinal, _rules_to_test(term)
+
+    def value(batch: _Batch) -> Column:
+        if key in batch.known:
+            return batch.known[key]
+        arguments = []
+        for part in parts:
+            arguments.append(part(batch))  # a comprehension would cost a call
+        for rule in rules:
+            batch.broken.append(rule.is_broken(*arguments))
+        result = compute(*arguments) if ordinal is None else compute(batch.noise(ordinal), *arguments)
+        result = batch.known[key] = np.asarray(result, float)
+        return result
+
+    return value
+
+
+def _rules_to_test(term: Apply) -> tuple[Rule, ...]:
+    """Return the operation's rules, without those that its arguments keep because all are constants."""
+    numbers = [np.array([part.value], float) for part in term.arguments if isinstance(part, Number)]
+    if len(numbers) < len(term.arguments):
+        return term.operation.rules
+    return tuple(rule for rule in term.operation.rules if rule.is_broken(*numbers).any())
+
+
+def _dot(left: list[_Function], right: list[_Function]) -> _Function:
+    key = object()
+
+    def value(batch: _Batch) -> Column:
+        if key not in batch.known:
+            total = np.zeros(batch.count)
+            for a, b in zip(left, right, strict=True):
+                total += a(batch) * b(batch)
+            batch.known[key] = total
+        return batch.known[key]
+
+    return value
+
+
+def _select(index: _Function, options: list[_Function], table: Column | None) -> _Function:
+    key = object()
+
+    def value(batch: _Batch) -> Column:
+        if key in batch.known:
+            return batch.known[key]
+        chosen = index(batch)
+        positions = chosen.astype(np.intp)
+        if np.count_nonzero((positions != chosen) | (chosen < 0) | (chosen >= len(options))):
+            raise _InvalidIndexError
+        if table is not None:
+            result = table[positions]
+        else:
+            result = np.empty(batch.count)
+            for position in np.bincount(positions).nonzero()[0].tolist():
+                np.copyto(result, options[position](batch), where=positions == position)
+        batch.known[key] = result
+        return result
+
+    return value
