@@ -26,7 +26,7 @@ def _median(values: Iterable[float]) -> float:
 
 def _medians(rows: list[RowResults]) -> dict[str, tuple[float, str]]:
     """Return each learner's median on one config's first metric, and a mark if it lacks seeds."""
-    metric, found, raw = rows[0].row.metrics[0], {}, {}
+    metric, found, raw = rows[0].row.metrics[0], {}, dict[int, float]()
     for entry in rows:
         if results := entry.results.get(metric.label):
             scores = [result.value for result in results if result.status == "ok"]
