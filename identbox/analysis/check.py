@@ -1,7 +1,7 @@
 """The report of `identbox check`: a config's graphs, statistics, audit and verdicts."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -30,6 +30,7 @@ from identbox.scm.sampling import (
     sample_splits,
     values_per_row,
 )
+from identbox.scm.views import block_length
 
 _MAX_VALUES_CHECKED = 50_000_000
 _MAX_ROWS_CHECKED = 1_000_000
@@ -104,17 +105,21 @@ def check_config(config: Config, audit: Callable[[Config], Audit | None] | None 
         sharing.add(arrays["latents"])
         sets.add(arrays)
 
+    probed: dict[Hashable, Split] = {}
+    for split in model.splits.values():
+        probed.setdefault(split.distribution, split)
+    probe_size = max_rows if model.engine else max(min(_PROBE_ROWS, max_rows // 10), 1)
+    if model.timeline and not model.engine:  # one pass over the steps then serves the split and its probe
+        probe_rows(model, next(iter(probed.values())), min(probe_size, block_length(model)))
     sample_splits(model, consume, max_rows)
     _check_first_steps(model, max_rows)
     _check_scene(config)
     audited = audit(config) if audit else None
     overall = Moments(*shape)
-    for split in {split.distribution: split for split in model.splits.values()}.values():
+    for split in probed.values():
         if model.engine and split.size >= max_rows:
             continue  # no more rows are affordable, and no verdict needs them
-        probe = probe_rows(
-            model, split, max_rows if model.engine else max(min(_PROBE_ROWS, max_rows // 10), 1)
-        )
+        probe = probe_rows(model, split, probe_size)
         if len(probe["latents"]):
             sharing.add(probe["latents"])
             sets.add(probe)

@@ -5,6 +5,7 @@ import itertools
 import os
 import pickle
 import threading
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from identbox.rendering.observer import Latents, empty_observations, render_rows
 from identbox.rendering.pickling import pickle_with_scene
 from identbox.rendering.renderer import Renderer, RenderSettings, choose_renderer, find_backend
 from identbox.rendering.scene import Scene, raw_bytes
+from identbox.scm.model import Model
 from identbox.scm.sampling import Arrays, empty_arrays, sample_at, sample_rows, values_per_row
 
 # When up to _FEW_ROWS are read at a time and in order, _ROWS_AHEAD are sampled in advance.
@@ -32,6 +34,7 @@ _FEW_ROWS, _ROWS_AHEAD = 8, 128
 _MAX_CACHED_VALUES = 10_000_000
 # A row that is cached alone takes at least as much memory as this many values.
 _MIN_ROW_COST = 200
+_OPENING_FRACTION = 1 / 16
 
 
 class StreamedDataset(Sliceable):
@@ -83,7 +86,7 @@ class StreamedDataset(Sliceable):
         if not len(rows):
             return self._empty_batch(len(self.views) if steps is None else steps.shape[1])
         self._verify()
-        truth, positions = self._ground_truth(rows, steps is not None)
+        truth, positions = self._ground_truth(rows, steps)
         arrays = {
             name: array[positions[:, None], steps]
             if steps is not None and has_steps(name)
@@ -113,24 +116,28 @@ class StreamedDataset(Sliceable):
                 observed[name][same_start] = part
         return observed
 
-    def _ground_truth(self, rows: RowNumbers, for_windows: bool) -> tuple[Arrays, RowNumbers]:
+    def _ground_truth(self, rows: RowNumbers, steps: Steps) -> tuple[Arrays, RowNumbers]:
         """Return arrays of ground truth that contain `rows`, and the positions of those rows in them.
 
         Sampling many rows costs little more than one, so rows that are likely to be read next are kept.
+        The arrays may end soon after the last of `steps`.
         """
         (cached, arrays), model = self._sampled, self._config.model
         if model.engine:
             return self._simulate(rows.tolist()), np.arange(len(rows))
         first, last = min(listed := rows.tolist()), max(listed)
-        if first in cached and last in cached:
+        length = len(self.views) if steps is None else int(steps.max()) + 1
+        if first in cached and last in cached and length <= arrays["latents"].shape[1]:
             return arrays, rows - cached.start
         ahead = range(first, last + 1) if last - first < len(rows) else None
         max_cached_rows = _MAX_CACHED_VALUES // values_per_row(model)
         if cached and cached.start <= first <= cached.stop and last - first < _FEW_ROWS <= max_cached_rows:
             ahead = range(first, len(self))[: min(_ROWS_AHEAD, max_cached_rows)]
         # Shuffled windows come back to each sequence, and a step needs all those before it.
-        if for_windows and len(self) <= max_cached_rows:
+        if steps is not None and len(self) <= max_cached_rows:
             ahead = range(len(self))
+        if not cached:
+            model = self._opening(length)
         if ahead:
             with contextlib.suppress(ConfigError):  # the error may be in a row that was not asked for
                 arrays = sample_rows(model, self._split, ahead.start, ahead.stop)
@@ -138,6 +145,16 @@ class StreamedDataset(Sliceable):
                 return arrays, rows - ahead.start
         distinct, positions = np.unique(rows, return_inverse=True)
         return sample_at(model, self._split, distinct), positions
+
+    def _opening(self, length: int) -> Model:
+        """Return the model, cut to its opening steps if those hold the first `length`.
+
+        A first look at a long sequence then does not wait for its end. A condition reads all steps.
+        """
+        model, opening = self._config.model, int(len(self.views) * _OPENING_FRACTION)
+        if not model.timeline or length > opening or self._split.where or self._split.table:
+            return model
+        return replace(model, timeline=replace(model.timeline, steps=opening))
 
     def _simulate(self, rows: list[int]) -> Arrays:
         """Return the ground truth of a model with a dynamics. Each row is slow, so none is sampled ahead."""

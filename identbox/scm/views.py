@@ -95,7 +95,7 @@ def block_length(model: Model) -> int:
     # Each block costs Python time for every variable and view, so even long rows are sampled several at a
     # time.
     fitting = _VALUES_PER_BLOCK / (len(model.view_names) * model.values_per_view)
-    return int(min(max(fitting, min(4 * fitting, 256), 1), _MAX_ROWS_PER_BLOCK))
+    return int(min(max(fitting, min(4 * fitting, 512), 1), _MAX_ROWS_PER_BLOCK))
 
 
 def sample_views(model: Model, group: Group, rows: Rows) -> Iterator[SampledView]:

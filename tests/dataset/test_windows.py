@@ -213,3 +213,20 @@ def test_a_sequence_from_a_table_needs_no_graph():
         identbox.load(identbox.generate(scm, "own.h5", workers=1), window=2),
     ):
         assert (data[5]["latents"] == table[1, 1:3]).all()
+
+
+def test_a_first_window_samples_only_the_opening_and_later_ones_are_still_right(monkeypatch):
+    scm = {**VIDEO, "sequence": {**VIDEO["sequence"], "steps": 48, "burn_in": 2}}
+    whole, lengths, sample_rows = identbox.stream(scm)[0], [], streamed.sample_rows
+
+    def record(model, *rest):
+        lengths.append(model.timeline.steps)
+        return sample_rows(model, *rest)
+
+    monkeypatch.setattr(streamed, "sample_rows", record)
+    windows = identbox.stream(scm, window=2)
+    for start, sampled in ((0, [3]), (1, [3]), (2, [3, 48]), (46, [3, 48]), (0, [3, 48])):
+        window = windows[start]
+        assert lengths == sampled
+        for name in ("latents", "hidden", "targets", "images", "sensor"):
+            assert (window[name] == whole[name][start : start + 2]).all()
