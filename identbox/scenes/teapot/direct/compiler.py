@@ -54,7 +54,11 @@ class Kernel:
 
     def _first_run(self, *arguments: Any) -> Any:
         with global_compiler_lock, _numba_settings(OPT=_OPTIMISATION, LOOP_VECTORIZE=False), _gc_paused():
-            compiled = self.dispatcher.compile(tuple(map(numba.typeof, arguments)))
+            signature = tuple(map(numba.typeof, arguments))
+            # `compile` would find the same code, but first import all of Numba's own implementations and
+            # SciPy's BLAS. That takes a quarter of a second, and compiled kernels need none of it.
+            self._cached = self.dispatcher._cache._load_overload(signature, self.dispatcher.targetctx)
+            compiled = self._cached.entry_point if self._cached else self.dispatcher.compile(signature)
         # Checking the types of named tuples takes as long as a small kernel, so only runs with bounds checks
         # do it.
         self.run = self.dispatcher if numba.config.BOUNDSCHECK else compiled
