@@ -13,10 +13,11 @@ from identbox.rendering.renderer import RenderSettings, quickest_renderer
 
 
 @contextlib.contextmanager
-def run_audit(config: Config, settings: RenderSettings) -> Iterator[None]:
+def run_audit(config: Config, settings: RenderSettings, in_worker: bool) -> Iterator[None]:
     """Audit the config before the `with` block, or in a thread while the block runs.
 
     The thread is for an audit that uses another renderer than the run, since that may have to compile first.
+    It always renders in a worker, as does the audit of a plug-in. `in_worker` asks for that in any case.
     """
 
     def audit(in_worker: bool) -> None:
@@ -27,7 +28,7 @@ def run_audit(config: Config, settings: RenderSettings) -> Iterator[None]:
 
     if len(config.scene.backends) == 1 or quickest_renderer(config.scene).renderer == settings.renderer:
         # A plug-in that crashes must not take this process with it.
-        audit(in_worker=bool(plugin_scene_names(config.scene)))
+        audit(in_worker=in_worker or bool(plugin_scene_names(config.scene)))
         yield
         return
     thread = threading.Thread(target=audit, args=(True,), daemon=True)

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from identbox.common.formatting import format_count, format_duration, format_size
 from identbox.common.paths import check_free_space
-from identbox.common.progress import notify
 from identbox.config.loader import Config
 from identbox.dataset.hdf5.arrays import encode_frame, holds_frames
 from identbox.dataset.identity import make_observer, observer_inputs
@@ -23,7 +22,6 @@ from identbox.rendering.renderer import (
     RenderSettings,
     describe_settings,
     find_backend,
-    quickest_renderer,
     typical_seconds,
 )
 from identbox.rendering.scene import raw_bytes
@@ -31,7 +29,8 @@ from identbox.scm.sampling import empty_arrays, sample_rows
 
 _TRIAL_SECONDS = 2
 _MAX_TRIAL_ROWS = 200
-_SLOW_RUN_SECONDS = 3600
+# From this much of one worker's time on, an estimate names a faster renderer.
+_SLOW_RUN_SECONDS = 600
 _SHARDS_MEASURED = 200
 
 
@@ -46,6 +45,13 @@ class Estimate:
     workers: int
     seconds: float
     file_bytes: float
+    # What a faster renderer would take, if the run is slow and the scene has one.
+    advice: str = ""
+
+    @property
+    def cpu_seconds(self) -> float:
+        """The time of all workers together."""
+        return self.seconds * self.workers
 
     def __str__(self) -> str:
         if self.settings == LATENTS_ONLY:
@@ -54,8 +60,9 @@ class Estimate:
             f"{self.rows:,} rows, {self.observations:,} views, with {self.renderer}.\n"
             f"Time: about {format_duration(self.seconds)} "
             f"with {format_count(self.workers, 'worker')}.\n"
-            f"Disk: about {format_size(self.file_bytes)}, and twice that while the shards are merged."
-        )
+            f"Disk: about {format_size(self.file_bytes)}, and twice that while the shards are merged.\n"
+            f"{self.advice}"
+        ).rstrip()
 
 
 def typical_estimate(config: Config, settings: RenderSettings, workers: int) -> Estimate:
@@ -119,6 +126,22 @@ def _estimate(
         workers,
         observations * view_seconds / workers,
         truth_bytes + observations * view_bytes,
+        _advice(config, settings, observations) if observations * view_seconds > _SLOW_RUN_SECONDS else "",
+    )
+
+
+def _advice(config: Config, settings: RenderSettings, observations: int) -> str:
+    """Return a sentence on the time that a faster renderer would take, or "" if the scene has none."""
+    chosen = find_backend(config.scene, settings.renderer)
+    usable = [b for b in config.scene.backends if not b.missing and "cpu" in b.devices]
+    quickest = min(usable, key=lambda backend: backend.seconds["standard"], default=None)
+    if not quickest or quickest.seconds["standard"] >= chosen.seconds["standard"]:
+        return ""
+    workers = worker_count(quickest)
+    duration = format_duration(observations * quickest.seconds["standard"] / workers)
+    return (
+        f"--renderer {quickest.name} would take about {duration} for nearly the same images, "
+        f"with {format_count(workers, 'worker')} on this machine."
     )
 
 
@@ -146,19 +169,3 @@ def _bytes_to_finish(plan: Plan, estimate: Estimate) -> float:
         return 2 * estimate.file_bytes - plan_bytes
     bytes_per_view = sum(sizes.values()) / plan.count_views(sizes)
     return plan_bytes + bytes_per_view * (2 * plan.total_views - plan.count_views(done))
-
-
-def mention_faster_renderer(config: Config, estimate: Estimate) -> None:
-    """Tell the user of a faster renderer, if there is one and the run will take long."""
-    if estimate.seconds <= _SLOW_RUN_SECONDS:
-        return
-    quickest = quickest_renderer(config.scene)
-    if quickest.renderer != estimate.settings.renderer:
-        quick = typical_estimate(
-            config, quickest, worker_count(find_backend(config.scene, quickest.renderer))
-        )
-        notify(
-            f"This will take about {format_duration(estimate.seconds)}. "
-            f"--renderer {quickest.renderer} would take about {format_duration(quick.seconds)} "
-            "for nearly the same images."
-        )

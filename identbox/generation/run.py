@@ -13,6 +13,7 @@ from typing import Any
 
 from identbox.common.atomic import atomic_file
 from identbox.common.errors import DamagedFileError, IdentboxError, InputError
+from identbox.common.formatting import format_duration
 from identbox.common.paths import output_path
 from identbox.common.progress import Progress, no_progress, notify
 from identbox.common.storage import NO_SPACE_ERRORS
@@ -42,6 +43,9 @@ from identbox.generation.shards import (
     salvage_shards,
 )
 from identbox.generation.simulation import Simulation, remove_blocks
+from identbox.rendering.composite import plugin_scene_names
+from identbox.rendering.in_process import InProcessPool
+from identbox.rendering.observer import Latents
 from identbox.rendering.pool import RenderPool, light_worker_count, worker_count
 from identbox.rendering.renderer import (
     LATENTS_ONLY,
@@ -57,6 +61,10 @@ MERGE_TRIES = 3
 # A dry run checks this many rows of each split, so that it stays quick at any size.
 _DRY_RUN_ROWS = 1_000_000
 _DRY_RUN_SIMULATED_ROWS = 64
+# Up to this much rendering takes less time than starting a worker.
+_TINY_RUN_SECONDS = 0.25
+# From here on, the audit renders in a worker, so that this process need not hold a renderer's memory.
+_LARGE_RUN_SECONDS = 5
 _RESUME = "Finished shards are kept: give the same command to resume."
 
 
@@ -81,6 +89,8 @@ class Run:
     audits: bool = False
     # The processes that simulate a dynamics. Unlike `workers`, they do not depend on the renderer.
     simulation_workers: int = 1
+    # If false, a tiny run renders in this process.
+    needs_workers: bool = True
 
     @cached_property
     def request(self) -> DatasetRequest:
@@ -122,7 +132,6 @@ class Run:
         if not measure:
             return self.expected_cost
         measured = estimate.measured_estimate(self.config, self.settings, self.workers)
-        estimate.mention_faster_renderer(self.config, measured)
         simulating = row_seconds * measured.rows / self.simulation_workers if model.engine else 0
         return replace(measured, seconds=measured.seconds + simulating)
 
@@ -141,7 +150,6 @@ class Run:
                     self.render(plan, part, progress)
                 notify(f"Part {part.index}/{part.count} is done. To merge all, leave out --shard.")
                 return
-            estimate.mention_faster_renderer(self.config, self.expected_cost)
             with self.audit_if(plan is None):
                 for _ in range(MERGE_TRIES):
                     plan = self.render(plan, lambda shard: True, progress)
@@ -151,7 +159,9 @@ class Run:
 
     def audit_if(self, is_start: bool) -> contextlib.AbstractContextManager[None]:
         """Return a context that audits the config, if audits are on and the run is only starting."""
-        return run_audit(self.config, self.settings) if self.audits and is_start else contextlib.nullcontext()
+        if not (self.audits and is_start):
+            return contextlib.nullcontext()
+        return run_audit(self.config, self.settings, self.expected_cost.cpu_seconds > _LARGE_RUN_SECONDS)
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
@@ -193,6 +203,10 @@ class Run:
         resumed = " Resuming." if plan and self.paths.finished_shards() else ""
         renderer = describe_settings(self.config.scene, self.settings)
         notify(f"{self.expected_cost.observations:,} views, with {renderer}.{resumed}")
+        if advice := self.expected_cost.advice:
+            notify(
+                f"This needs about {format_duration(self.expected_cost.cpu_seconds)} of one worker. {advice}"
+            )
         return plan
 
     def pickle_for_nodes(self) -> bytes:
@@ -235,8 +249,7 @@ class Run:
         with contextlib.ExitStack() as stack:
             try:
                 # The pool comes first, so that a renderer which cannot start leaves nothing behind.
-                probe = probe_scene(self.config, self.settings, plan.latents(missing[0]) if plan else None)
-                pool = stack.enter_context(RenderPool(self.config.scene, self.settings, workers, probe))
+                pool = stack.enter_context(self._pool(workers, plan.latents(missing[0]) if plan else None))
             except IdentboxError as error:
                 if plan:
                     record_failure(plan, missing[0], error)
@@ -246,6 +259,25 @@ class Run:
             if shards := list(filter(is_selected, plan.shards())):
                 render_shards(plan, shards, partial(make_observer, self.config), pool, progress)
         return plan
+
+    def _pool(
+        self, workers: int, probed: Latents | None
+    ) -> contextlib.AbstractContextManager[RenderPool | InProcessPool]:
+        scene, settings = self.config.scene, self.settings
+        if self._is_tiny:
+            return contextlib.nullcontext(InProcessPool(scene, settings))
+        return RenderPool(scene, settings, workers, probe_scene(self.config, settings, probed))
+
+    @property
+    def _is_tiny(self) -> bool:
+        """Whether to render in this process. A plug-in never is, because it may crash or hang."""
+        scene = self.config.scene
+        return (
+            not self.needs_workers
+            and self.expected_cost.cpu_seconds < _TINY_RUN_SECONDS
+            and not find_backend(scene, self.settings.renderer).own_process
+            and not plugin_scene_names(scene)
+        )
 
     def merge(self, plan: Plan, progress: Progress) -> bool:
         """Merge the shards into the dataset file. Return False if some were damaged, and delete those."""
@@ -312,7 +344,10 @@ def prepare_run(
                 renderer = existing_plan.metadata.renderer
     settings = choose_renderer(config.scene, renderer, quality, device)
     count = worker_count(find_backend(config.scene, settings.renderer), settings.device, workers)
-    return Run(config, paths, settings, count, overwrite, simulation_workers=simulating)
+    several = workers is not None and count > 1
+    return Run(
+        config, paths, settings, count, overwrite, simulation_workers=simulating, needs_workers=several
+    )
 
 
 def _explain_error(error: Exception, paths: RunPaths, fingerprint: str, had_plan: bool) -> None:

@@ -16,16 +16,11 @@ from identbox.dataset.hdf5.shards import MissingShardError, Shard, copy_shard, w
 from identbox.dataset.hdf5.writer import DatasetWriter
 from identbox.dataset.verify import differing_rows
 from identbox.generation.plan import Plan
-from identbox.rendering.observer import Latents, Observer, split_into_batches
+from identbox.rendering.in_process import InProcessPool
+from identbox.rendering.observer import Observer, split_into_batches
 from identbox.rendering.pool import LabelledTask, RenderPool
-from identbox.rendering.renderer import Observations, Renderer
+from identbox.rendering.renderer import Observations
 from identbox.rendering.scene import Scene, raw_bytes
-
-
-def _render_and_write(
-    observer: Observer, latents: Latents, write: Callable[..., None], renderer: Renderer
-) -> None:
-    write(observer.batches(latents, renderer))
 
 
 def _shard_writer(plan: Plan, shard: Shard) -> Callable[[Iterable[Observations]], None]:
@@ -37,7 +32,7 @@ def render_shards(
     plan: Plan,
     shards: Sequence[Shard],
     make_observer: Callable[[str], Observer],
-    pool: RenderPool,
+    pool: RenderPool | InProcessPool,
     progress: Progress,
 ) -> None:
     """Render those of `shards` that are missing. `make_observer` takes a split's name.
@@ -64,7 +59,7 @@ def render_shards(
             if shard.index in failed:
                 paths.failure(shard.index).unlink(missing_ok=True)
             observer = make_observer(shard.split).from_row(shard.start)
-            yield shard, partial(_render_and_write, observer, plan.latents(shard), _shard_writer(plan, shard))
+            yield shard, partial(observer.write, plan.latents(shard), _shard_writer(plan, shard))
 
     advance(0)
     try:

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -149,6 +149,12 @@ class Observer:
         """Yield the observations of `latents`, one small batch at a time."""
         for rows, views in split_into_batches(latents.shape, self._view_bytes):
             yield self.from_row(rows.start).observe(latents[rows, views], renderer, views.start)
+
+    def write(
+        self, latents: Latents, writer: Callable[[Iterator[Observations]], None], renderer: Renderer
+    ) -> None:
+        """Pass the batches of `latents` to `writer`. As a task, this needs few imports in a worker."""
+        writer(self.batches(latents, renderer))
 
     def task(self, latents: Latents, views: slice) -> partial[Observations]:
         """Return a task for a worker that observes `latents`, which holds the given views."""

@@ -12,7 +12,10 @@ from PIL import Image
 from support import config, peak_memory, run_cli
 
 import identbox
+from identbox.config.loader import load_config
 from identbox.config.lookup import bundled_configs
+from identbox.generation.estimate import typical_estimate
+from identbox.rendering.renderer import choose_renderer
 
 pytestmark = pytest.mark.filterwarnings("ignore::identbox.IdentboxWarning")
 
@@ -183,3 +186,33 @@ def test_the_memory_of_sampling_does_not_grow_with_the_rows():
         return peak_memory(lambda attempt: identbox.generate(scm, f"{rows}-{attempt}.h5", latents_only=True))
 
     assert peak(700_000) < 1.2 * peak(70_000)
+
+
+def test_a_tiny_run_starts_no_worker_and_gives_the_same_pixels(monkeypatch):
+    in_workers = identbox.generate("sparse_balls", "a.h5", n=6, workers=2, audit=False)
+    monkeypatch.setattr(subprocess, "Popen", None)
+    counts = []
+    here = identbox.generate("sparse_balls", "b.h5", n=6, workers=1, progress=lambda *c: counts.append(c))
+    assert ("Rendering", 12, 12) in counts
+    assert (identbox.load(here).array("images") == identbox.load(in_workers).array("images")).all()
+
+
+@pytest.mark.slow
+def test_a_large_run_keeps_the_renderer_out_of_the_main_process_and_still_audits():
+    scm = config({"rot_z": "uniform(-1, 1)"}, 100_000, {"shapes": ["sphere"]})
+    script = (
+        f"import sys, identbox; identbox.generate({scm}, 'a.h5', renderer='direct', workers=1, shard='0/999'"
+        ", progress=lambda *_: sys.exit('numba' in sys.modules))"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0 and "rot_z changes next to nothing" in result.stderr
+
+
+@pytest.mark.blender
+def test_only_a_slow_estimate_names_a_faster_renderer():
+    def text(renderer, rows):
+        loaded = load_config(config({"pos_x": "uniform(-1, 1)"}, rows))
+        return str(typical_estimate(loaded, choose_renderer(loaded.scene, renderer), workers=500))
+
+    assert "--renderer direct would take about" in text("blender", 10_000)
+    assert "would take" not in text("blender", 100) + text("direct", 10_000_000)

@@ -115,4 +115,4 @@ def test_without_blender_auto_is_direct_and_says_so(monkeypatch):
 @pytest.mark.blender
 def test_a_long_blender_run_mentions_the_direct_renderer():
     options = ("--scm", "hues_positions_rotations", "--resolution", 32, "--workers", 1, "--dry-run")
-    assert "--renderer direct would take about" in run_cli("generate", *options).stderr
+    assert "--renderer direct would take about" in run_cli("generate", *options).stdout

@@ -8,7 +8,7 @@ from support import ROOT, config, run_cli
 
 import identbox
 from identbox.dataset.rerender import _ACROSS_VERSIONS, observations_match
-from identbox.rendering.pool import RenderPool
+from identbox.rendering.in_process import InProcessPool
 from identbox.scenes.teapot import direct
 
 
@@ -32,7 +32,7 @@ def test_a_run_that_an_earlier_version_began_is_not_resumed(monkeypatch):
     scm = config({"pos_x": "uniform(-1, 1)"}, 4, {"resolution": 32})
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(direct, "VERSION", "1")
-        patch.setattr(RenderPool, "run", interrupt)
+        patch.setattr(InProcessPool, "run", interrupt)
         identbox.generate(scm, "a.h5", renderer="direct", workers=1)
     with pytest.raises(identbox.InputError, match=f"its renderer version is 1, not {direct.VERSION}"):
         identbox.generate(scm, "a.h5", renderer="direct", workers=1)
