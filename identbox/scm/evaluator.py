@@ -106,11 +106,14 @@ class Scope(NamedTuple):
     section: str
     owner: str | None = None  # a view or an environment
     offset: int | None = None
+    # In a sequence: whether a draw is the same at every step or, with `when`, while its condition holds.
+    lasts: bool = False
+    conditional_target: str = ""  # the variable of a lasting `do` with `when`
 
     @property
     def of_condition(self) -> "Scope":
         """The scope of the `when` that belongs to an intervention of this scope."""
-        return self._replace(section=f"when {self.section}")
+        return self._replace(section=f"when {self.section}", lasts=False)
 
     @property
     def depends_on_environment(self) -> bool:
@@ -137,6 +140,8 @@ class Rows:
     step: int | NDArray[np.int64] = 0
     # Whether `index` is known to ascend strictly.
     ascends: bool = True
+    # For each variable whose `do` has a `when`: the step since which that has held in each row.
+    since: Mapping[str, NDArray[np.int64]] = field(default_factory=dict)
 
     @classmethod
     def create(cls, seed: int, stream: str, index: NDArray[np.int64]) -> "Rows":
@@ -156,6 +161,7 @@ class Rows:
             attempt=None if self.attempt is None else self.attempt[at],
             step=self.step if isinstance(self.step, int) else self.step[at],
             ascends=self.ascends and (at.dtype == bool or bool((np.diff(at) > 0).all())),
+            since={name: steps[at] for name, steps in self.since.items()},
         )
 
     def in_view(self, view: str) -> "Rows":
@@ -164,6 +170,8 @@ class Rows:
 
     def noise(self, scope: Scope, variable: str | None = None, ordinal: int = 0) -> Column:
         """Return a uniform number for each row, for the draw that the arguments identify."""
+        if scope.lasts:
+            return self._at_start_of(scope).noise(scope._replace(lasts=False), variable, ordinal)
         if self.attempt is not None:
             noise = np.empty(len(self))
             for mask, rows in self._by_attempt:
@@ -174,6 +182,10 @@ class Rows:
         if is_run and isinstance(self.step, int) and not scope.depends_on_environment:
             return uniforms(self._key(scope, self.step, -1, variable, ordinal), first, count)
         return self._scattered_noise(scope, variable, ordinal)
+
+    def _at_start_of(self, scope: Scope) -> "Rows":
+        """Return the rows at the step at which a lasting `do` has made its draws."""
+        return replace(self, step=self.since.get(scope.conditional_target, 0))
 
     @cached_property
     def _by_attempt(self) -> list[tuple[Mask, "Rows"]]:
@@ -198,7 +210,7 @@ class Rows:
         return uniforms_at(keys, chosen, self.index)
 
     def _key(self, scope: Scope, step: int, environment: int, variable: str | None, ordinal: int) -> Key:
-        section, owner, offset = scope
+        section, owner, offset, *_ = scope
         if scope.depends_on_environment:
             name = self.environment_names[environment]
             section, owner = (
@@ -213,7 +225,8 @@ class Rows:
         Each run starts at a random class, so a single row is uniform and independent of all other draws.
         """
         runs, places = np.divmod(self.index, classes)
-        start = replace(self, index=runs)._scattered_noise(scope, variable, ordinal)
+        rows = self._at_start_of(scope) if scope.lasts else self
+        start = replace(rows, index=runs)._scattered_noise(scope, variable, ordinal)
         return ((np.floor(start * classes) + places) % classes + 0.5) / classes
 
     def report(

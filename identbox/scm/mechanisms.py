@@ -71,12 +71,22 @@ def with_row_interventions(mechanisms: Mechanisms, model: Model, group: Group) -
     for name, expression, owner, members in group.changes:
         if name not in mechanisms:
             continue
-        scope = Scope("environment", owner or OWN_ENVIRONMENT)
+        scope = _do_scope(Scope("environment", owner or OWN_ENVIRONMENT), model.timeline, name, expression)
         layer = Layer(
             expression, scope, is_intervention=True, members=members, before=before(expression.joint)
         )
         changed[name] += (layer,)
-    return _with_do(changed, model.do, Scope("do"))
+    return _with_do(changed, model.do, Scope("do"), model.timeline)
+
+
+def _do_scope(scope: Scope, timeline: Timeline | None, name: str, value: Expression) -> Scope:
+    """Return the scope of a `do`. On a variable without a transition, it may draw only once."""
+    if not timeline or name in timeline.moving or name in timeline.actions:
+        return scope
+    if isinstance(value.root, Conditional):
+        return scope._replace(lasts=True, conditional_target=name)
+    # Other sequences draw at every step, and stored datasets must keep their latents.
+    return scope._replace(lasts=bool(timeline.actions or timeline.engine))
 
 
 def _vector_lookup(mechanisms: Mechanisms) -> Callable[[frozenset[str]], Mechanisms | None]:
@@ -126,14 +136,15 @@ def _redraw_section(original: Scope) -> str:
     return f"redraw {original.section}" + (f" {original.owner}" if original.owner else "")
 
 
-def _with_do(mechanisms: Mechanisms, do: Equations, scope: Scope) -> Mechanisms:
-    before = _vector_lookup(mechanisms)
-    added = {
-        name: (*mechanisms[name], Layer(value, scope, is_intervention=True, before=before(value.joint)))
-        for name, value in do.items()
-        if name in mechanisms
-    }
-    return {**mechanisms, **added}
+def _with_do(
+    mechanisms: Mechanisms, do: Equations, scope: Scope, timeline: Timeline | None = None
+) -> Mechanisms:
+    changed, before = dict(mechanisms), _vector_lookup(mechanisms)
+    for name, value in do.items():
+        if name in mechanisms:
+            own = _do_scope(scope, timeline, name, value)
+            changed[name] += (Layer(value, own, is_intervention=True, before=before(value.joint)),)
+    return changed
 
 
 def live_layers(name: str, layers: tuple[Layer, ...]) -> tuple[Layer, ...]:

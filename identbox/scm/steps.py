@@ -27,6 +27,8 @@ from identbox.scm.views import SampledView, pick_targets, sample_views
 # What a `do` with `when` last gave a variable that has no transition, or NaN. Once the condition stops
 # holding, the variable keeps that value.
 _HELD = "held."
+# The step since which such a `do` has acted without a break, or else the next step.
+_SINCE = "since."
 # The place of the dynamics' joint step in the causal order.
 _JOINT_STEP = "the joint step"
 
@@ -160,7 +162,7 @@ class Stepper:
     def _at_step(self, rows: Rows, step: int | NDArray[np.int64]) -> Rows:
         stored = _latest(step) - self._timeline.burn_in
         view = f"t{stored}" if stored >= 0 else f"burn-in step {stored + self._timeline.burn_in}"
-        return replace(rows, step=step, view=view, cache={})
+        return replace(rows, step=step, view=view, cache={}, since={})
 
     def _past(self, state: State) -> dict[str, Column]:
         return {PREVIOUS + name: state.values[name] for name in self._later}
@@ -169,6 +171,9 @@ class Stepper:
         values = self._past(state) | dict(actions)
         for name in (*(KEPT + name for name in self._kept), *(_HELD + name for name in self._held)):
             values[name] = state.values[name]
+        if self._held:
+            since = {name: state.values[_SINCE + name].astype(np.int64) for name in self._held}
+            rows = replace(rows, since=since)
         picked = pick_targets(self._timeline.intervene, rows, Scope("intervene"))
         return self._solve(self._later, self._later_order, values, rows, picked, state)
 
@@ -255,6 +260,7 @@ class Stepper:
                 memory[_HELD + name] = np.where(
                     acts[name], run_mechanism(name, own, values, rows, picked), np.nan
                 )
+                memory[_SINCE + name] = np.where(acts[name], rows.since.get(name, 0), rows.step + 1.0)
         return memory
 
     def _check_action(self, name: str, layers: tuple[Layer, ...], column: Column, rows: Rows) -> None:

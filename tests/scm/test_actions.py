@@ -123,6 +123,32 @@ def test_a_variable_without_a_transition_keeps_what_when_gave_it(value, when, ex
     assert values[:, 0].tolist() == expected and values[1:, 1].tolist() == expected[1:]
 
 
+@pytest.mark.parametrize("value", ["uniform(3, 4)", "z1 + normal(0, 1)", "balanced(3)"])
+@pytest.mark.parametrize("in_environment", [False, True])
+def test_with_actions_a_do_draws_once_for_a_variable_without_a_transition(value, in_environment):
+    def drawn(scm, name="z1"):
+        if in_environment:
+            scm["environments"] = {"a": {"do": {name: value}}, "b": {"do": {name: value}}}
+            scm["splits"] = {"train": {"size": 30, "environments": "all"}}
+        sample = identbox.sample(scm, do=None if in_environment else {name: value})
+        return sample.values[..., sample.factors.index(name)]
+
+    once = drawn(world(30, terminated=None))
+    assert np.ptp(once[:, 0]) > 0 and not np.ptp(once, axis=1).any()
+    assert not np.ptp(drawn(world(30, burn_in=2)), axis=1).any()
+    assert np.ptp(drawn(world(30, terminated=None), "z0"), axis=1).any()
+    plain = drawn(config(MODEL, 30, sequence={"steps": 8, "transition": {"z0": "prev.z0"}}))
+    assert np.ptp(plain, axis=1).any() and (plain[:, 0] == once[:, 0]).all()
+
+
+@pytest.mark.parametrize("value", ["mvnormal([0, 0], 1)", "normal(0, 1)"])
+def test_a_conditional_do_draws_each_time_that_its_condition_begins_to_hold(value):
+    scm = config({"z0..z1": 0}, 40, sequence={"steps": 9, "burn_in": 1, "transition": {}})
+    sample = identbox.sample(scm, do={"z0..z1": {"value": value, "when": "bernoulli(0.5)"}})
+    begins = sample.targets[:, 1:] & ~sample.targets[:, :-1]
+    assert begins.any() and ((np.diff(sample.values, axis=1) != 0) == begins).all()
+
+
 def test_when_has_noise_of_its_own_and_works_on_views_and_vectors():
     model, value = {"z0..z1": "normal(0, 1)"}, "mvnormal(z0..z1 * once(uniform(1, 2)), 1)"
     always = identbox.sample(config(model, views={"a": {"do": {"z0..z1": value}}}))
