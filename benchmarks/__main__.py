@@ -7,7 +7,18 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import blender, conversion, environments, explorer, kernels, models, physics, scale, speed
+from benchmarks import (
+    blender,
+    conversion,
+    environments,
+    explorer,
+    kernels,
+    models,
+    physics,
+    scale,
+    speed,
+    waiting,
+)
 from benchmarks.measuring import DATA, Benchmark, Part, Row
 
 DEFAULT_PARTS: dict[str, Part] = {
@@ -24,6 +35,10 @@ DEFAULT_PARTS: dict[str, Part] = {
 PARTS: dict[str, Part] = {
     **DEFAULT_PARTS,
     "blender": blender.qualities,
+    "first-job": waiting.first_job,
+    "tiny": waiting.tiny_run,
+    "video": waiting.video,
+    "memory": waiting.memory,
     "kernels": kernels.stages,
     "convert": conversion.convert,
     "dsprites": conversion.dsprites,
@@ -53,7 +68,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--rows",
         type=int,
-        help="the number of rows in generate, convert, dsprites, language, physics and full",
+        help="the number of rows in the parts that generate, sample or convert",
     )
     add("--rounds", type=int, default=7, help="how often short measurements repeat; the median counts")
     add("--scratch", type=Path, help="a folder for temporary files; 'full' needs 16 GB")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +41,18 @@ class Recipe:
     cycles: dict[str, Any] = field(default_factory=dict)
     # Whether Cycles keeps its copy of the scene between images.
     persistent: bool = False
+    # If the stage names a box that holds all fine detail, that gets twice the samples, and the rest is
+    # rendered at half the resolution.
+    uses_detail_box: bool = False
+
+
+class Box(NamedTuple):
+    """A rectangle of pixels, without its `right` and `bottom`. It may reach beyond the image."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
 
 
 class Stage(Protocol):
@@ -48,6 +60,9 @@ class Stage(Protocol):
 
     def pose(self, *arguments: Any, **options: Any) -> None:
         """Arrange the scene for a row of factors and a view's options."""
+
+    def detail_box(self) -> Box | None:
+        """Return a box outside of which the posed scene's image is smooth, or None if there is none."""
 
     def finish(self) -> dict[str, NDArray]:
         """Return the outputs other than the image. It is called after each image."""
@@ -74,7 +89,8 @@ def blender_backend(
             rows = []
             for row in factors.tolist():
                 stage.pose(row, **options)
-                rows.append({"images": cycles.render(), **stage.finish()})
+                box = stage.detail_box() if recipe.uses_detail_box else None
+                rows.append({"images": cycles.render(box), **stage.finish()})
             return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
         return observe

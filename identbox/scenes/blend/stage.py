@@ -55,6 +55,9 @@ class BlendStage:
         for bound, raw in zip(self._properties, factors, strict=True):
             bound.set(raw)
 
+    def detail_box(self) -> None:
+        """Return None, since a user's scene may have detail anywhere."""
+
     def finish(self) -> dict[str, NDArray]:
         """Raise `InputError` if a linked file has changed. Cycles reads textures again for each image."""
         for path, stamp in self._stamps.items():

@@ -55,7 +55,7 @@ from identbox.scenes.teapot.state import MATERIALS, ObjectState, StageState, Vie
 _PASS_TYPES = {"masks": "uint8", "depth": "float32"}
 
 # Increase these when the same settings give other pixels: in Blender, or from mesh files in any renderer.
-_CYCLES_REVISION = "1"
+_CYCLES_REVISION = "2"
 _MESH_FILES_REVISION = ".meshes2"
 
 _NO_NUMBA = "It needs Numba, which Intel Macs have only up to Python 3.13."

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import psnr, reference_set, run_cli
 
@@ -30,9 +31,9 @@ def test_standard_quality_matches_converged_renders(references):
     images = identbox.render(table, renderer="blender")
     whole = [psnr(a, b) for a, b in zip(images, expected, strict=True)]
     on_object = [psnr(a[mask], b[mask]) for a, b, mask in zip(images, expected, masks, strict=True)]
-    assert np.mean(whole) >= 42
-    assert min(whole) >= 38
-    assert np.mean(on_object) >= 32
+    assert np.mean(whole) >= 42.5
+    assert min(whole) >= 39
+    assert np.mean(on_object) >= 34
 
 
 @pytest.mark.blender
@@ -116,3 +117,17 @@ def test_without_blender_auto_is_direct_and_says_so(monkeypatch):
 def test_a_long_blender_run_mentions_the_direct_renderer():
     options = ("--scm", "hues_positions_rotations", "--resolution", 32, "--workers", 1, "--dry-run")
     assert "--renderer direct would take about" in run_cli("generate", *options).stdout
+
+
+@pytest.mark.blender
+def test_images_with_and_without_a_detail_box_do_not_depend_on_those_before():
+    # The first two have a box, which is partly and wholly out of frame. The others have none.
+    table = pd.DataFrame({"pos_y": [0.3, 1, 0, 0], "pos_z": [0, 0, 0, -1], "camera_azimuth": [0, 0, 0.2, 0]})
+    scene = {"ranges": {"pos_y": [-20, 20], "pos_z": [-5, 5]}}
+    forwards, backwards = (
+        identbox.render(rows, scene, renderer="blender", quality="draft", workers=1)
+        for rows in (table, table[::-1])
+    )
+    assert (forwards == backwards[::-1]).all()
+    direct = identbox.render(table, scene, renderer="direct")
+    assert min(map(psnr, forwards, direct)) > 37

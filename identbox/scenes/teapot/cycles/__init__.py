@@ -10,8 +10,12 @@ from identbox.rendering.blender import Recipe
 _COLOUR_ONLY = {"denoising_input_passes": "RGB", "denoising_prefilter": "NONE"}
 
 RECIPES = {
-    "draft": Recipe(4, 0.45, {**_COLOUR_ONLY, "denoising_quality": "FAST"}, persistent=True),
-    "standard": Recipe(8, 0.9, {**_COLOUR_ONLY, "denoising_quality": "BALANCED"}, persistent=True),
+    "draft": Recipe(
+        4, 0.3, {**_COLOUR_ONLY, "denoising_quality": "FAST"}, persistent=True, uses_detail_box=True
+    ),
+    "standard": Recipe(
+        8, 0.6, {**_COLOUR_ONLY, "denoising_quality": "BALANCED"}, persistent=True, uses_detail_box=True
+    ),
     "published": Recipe(512, 50),
     # What the other recipes are measured against; not offered as a quality.
     "converged": Recipe(1024, 90, {"use_denoising": False}, persistent=True),

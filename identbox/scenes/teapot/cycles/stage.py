@@ -9,10 +9,19 @@ import numpy as np
 from mathutils import Vector
 from numpy.typing import NDArray
 
+from identbox.rendering.blender import Box
 from identbox.scenes.teapot.cycles.materials import Material
 from identbox.scenes.teapot.meshes import Mesh
 from identbox.scenes.teapot.stage import stage
-from identbox.scenes.teapot.state import MATERIALS, ObjectState, StagedScene, StageState
+from identbox.scenes.teapot.state import AT_REST, MATERIALS, ObjectState, StagedScene, StageState
+
+_MIN_RESOLUTION_FOR_BOX = 224
+# Above the ground, in scene units. With the default ranges, every object is higher.
+_MIN_HEIGHT_FOR_BOX = 1.5
+# In pixels. It covers the box's fading, and the blur of an outline at half the resolution.
+_BOX_MARGIN = 7
+# A box that covers more of the image costs as much as the whole image does.
+_MAX_BOX_FRACTION = 0.35
 
 
 class TeapotStage:
@@ -21,7 +30,7 @@ class TeapotStage:
     def __init__(self, scene: StagedScene, twin_spotlight: bool = False) -> None:
         self._scene = scene
         bpy.ops.wm.read_factory_settings(use_empty=True)
-        self._camera = _add_camera()
+        self._camera, self._viewpoint = _add_camera(), AT_REST
         _add_fixed_lights()
         _set_film()
         self.spot = _add_spotlight(twin_spotlight)
@@ -39,6 +48,7 @@ class TeapotStage:
 
     def pose_surroundings(self, state: StageState) -> None:
         """Set the camera, the ground and the spotlight."""
+        self._viewpoint = state.viewpoint
         self._camera.location, self._camera.rotation_euler = state.viewpoint.location, state.viewpoint.euler
         self.ground.set_colour(state.ground_colour)
         self.spot.data.energy = self._spot_power * state.spot_power
@@ -46,6 +56,30 @@ class TeapotStage:
         self.spot.location = state.spot_location
         aim = Vector(state.spot_target) - Vector(state.spot_location)
         self.spot.rotation_euler = aim.to_track_quat("-Z", "Y").to_euler()
+
+    def detail_box(self) -> Box | None:
+        """Return a box around the objects, if the ground outside it is smooth and the box saves time.
+
+        The ground is smooth if the image is large, the camera does not see its edge, and no object is near
+        enough to cast a sharp shadow.
+        """
+        size = self._scene.resolution
+        if size < _MIN_RESOLUTION_FOR_BOX or self._viewpoint != AT_REST:
+            return None
+        points = np.vstack([slot.vertices() for slot in self.slots])
+        camera = np.array(self._camera.matrix_basis)
+        right, up, back = ((points - camera[:3, 3]) @ camera[:3, :3]).T
+        if points[:, 2].min() < stage().ground.height + _MIN_HEIGHT_FOR_BOX or back.max() > -1:
+            return None
+        pixels = size * (
+            0.5 + np.array([-right, up]) / back * self._camera.data.lens / self._camera.data.sensor_width
+        )
+        corners = np.array(
+            [np.floor(pixels.min(axis=1)) - _BOX_MARGIN, np.ceil(pixels.max(axis=1)) + _BOX_MARGIN]
+        )
+        if np.ptp(corners.clip(0, size), axis=0).prod() > _MAX_BOX_FRACTION * size**2:
+            return None
+        return Box(*map(int, corners.flat))
 
     def finish(self) -> dict[str, NDArray]:
         """Return the masks and the depth of the last image, if the scene has such passes."""
@@ -60,12 +94,14 @@ class ObjectSlot:
 
     def __init__(self, name: str, meshes: Sequence[Mesh]) -> None:
         self._meshes = meshes
+        self._shown = 0
         self._built: dict[int, Any] = {}
         self.materials = {kind: Material(kind) for kind in MATERIALS}
         self.object = _add_object(name, self._mesh(0))
 
     def pose(self, state: ObjectState) -> None:
         """Give the object its mesh, material and pose."""
+        self._shown = state.mesh
         mesh, material = self._mesh(state.mesh), self.materials[state.material]
         # Assigning even the same mesh or material would make Cycles load the geometry again.
         if self.object.data != mesh:
@@ -77,6 +113,11 @@ class ObjectSlot:
         self.object.scale = [state.size] * 3
         self.object.location = state.location
         self.object.rotation_euler = state.euler
+
+    def vertices(self) -> NDArray[np.float64]:
+        """Return the positions of the posed object's vertices in the scene."""
+        matrix = np.array(self.object.matrix_basis)
+        return self._meshes[self._shown].vertices @ matrix[:3, :3].T + matrix[:3, 3]
 
     def _mesh(self, index: int) -> Any:
         if index not in self._built:
