@@ -113,7 +113,7 @@ class ModelBuilder:
             weights=self._weights,
         )
         self._check_view_names(model)
-        self.warnings += self._dynamics.near_misses(spec, names.read) if self._dynamics else ()
+        self.warnings += self._dynamics.warnings(spec, model, names.read) if self._dynamics else ()
         if not (names.functions or any(split.table for split in spec.splits.values())):
             return model
         return replace(

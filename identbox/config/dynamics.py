@@ -104,13 +104,7 @@ class DynamicsBuilder:
         """
         assert spec.sequence
         declared = {*spec.model, *spec.hidden, *drawn, *spec.sequence.actions, *spec.parameters}
-        changed = {
-            *spec.do,
-            *spec.sequence.transition,
-            *(n for e in spec.environments.values() for n in e.do),
-        }
-        if spec.sequence.intervene:
-            changed |= mentioned_names(spec.sequence.intervene.targets)
+        changed = _changed_names(spec)
         wanted = self._state | {name: value for name, value in self._causes.items() if name in changed}
         model, hidden = dict(spec.model), dict(spec.hidden)
         for name in filter(lambda name: name not in declared, wanted):
@@ -166,7 +160,19 @@ class DynamicsBuilder:
             cause = f"the dynamics '{self._name}' uses {name}, and the scene would not show a hidden one."
             yield Problem(at("hidden", name).name_place, cause, "Move it to 'model'.")
 
-    def near_misses(self, spec: ConfigSpec, read: Collection[str]) -> Iterator[Problem]:
+    def warnings(self, spec: ConfigSpec, model: Model, read: Collection[str]) -> list[Problem]:
+        """Return the warnings about the dynamics. `read` lists the names that expressions read."""
+        assert spec.sequence
+        varying = {*_changed_names(spec), *spec.sequence.actions}
+        values = {
+            n: model.equations[n].constant if n in model.equations else x for n, x in self._causes.items()
+        }
+        constants = {name: x for name, x in values.items() if x is not None and name not in varying}
+        with wrap_plugin_errors("dynamics", self._name):
+            own = [Problem(self._place, cause, fix) for cause, fix in self._plugin.warnings(constants)]
+        return [*self._near_misses(spec, read), *own]
+
+    def _near_misses(self, spec: ConfigSpec, read: Collection[str]) -> Iterator[Problem]:
         """Yield a warning for each name that looks like a misspelt input, and is not among those `read`."""
         assert spec.sequence
         inputs = self._state | self._causes
@@ -179,6 +185,13 @@ class DynamicsBuilder:
                         f"nothing reads '{name}', not even the dynamics '{self._name}'.",
                         f"Did you mean '{likely}'?",
                     )
+
+
+def _changed_names(spec: ConfigSpec) -> set[str]:
+    """Return the names that a transition or an intervention changes."""
+    assert spec.sequence
+    changed = {*spec.do, *spec.sequence.transition, *(n for e in spec.environments.values() for n in e.do)}
+    return changed | mentioned_names(spec.sequence.intervene.targets) if spec.sequence.intervene else changed
 
 
 def array_name_problems(model: Model, scene: Scene, tree: Node) -> Iterator[Problem]:

@@ -5,11 +5,12 @@ import threading
 import warnings
 from collections.abc import Iterator
 
-from identbox.analysis.audit import try_audit
+from identbox.analysis.audit import Finding, try_audit
 from identbox.common.errors import IdentboxWarning
 from identbox.config.loader import Config
 from identbox.rendering.composite import plugin_scene_names
 from identbox.rendering.renderer import RenderSettings, quickest_renderer
+from identbox.scm.model import Model
 
 
 @contextlib.contextmanager
@@ -22,8 +23,8 @@ def run_audit(config: Config, settings: RenderSettings, in_worker: bool) -> Iter
 
     def audit(in_worker: bool) -> None:
         result = try_audit(config, in_worker=in_worker, with_r2=False)
-        if result:
-            for finding in result.findings:
+        for finding in result.findings if result else ():
+            if not _is_free_turn(finding, config.model):
                 warnings.warn(finding.message, IdentboxWarning, stacklevel=2)
 
     if len(config.scene.backends) == 1 or quickest_renderer(config.scene).renderer == settings.renderer:
@@ -35,3 +36,15 @@ def run_audit(config: Config, settings: RenderSettings, in_worker: bool) -> Iter
     thread.start()
     yield
     thread.join()
+
+
+def _is_free_turn(finding: Finding, model: Model) -> bool:
+    """Return whether a finding is only that a simulated body turns through its own symmetries.
+
+    No config can keep a ball from rolling, so a run does not warn of it. `check` still lists it.
+    """
+    simulated = model.engine.parents if model.engine else ()
+    return finding.kind in ("invisible", "aliased") and all(
+        name in simulated and name in model.factors and model.factors[name].circular
+        for name in finding.factors
+    )

@@ -14,8 +14,8 @@ class Dynamics:
     """The base class of simulators, which a config names under `sequence.dynamics`.
 
     A subclass is a dataclass whose fields are its settings in a config. It must define `state` and `step`.
-    It may define `causes`, `parents`, `outputs` and `check`. Raise `ValueError` in `state` to refuse a scene.
-    If it has a setting `fps`, the steps in one second, then animations play at that rate.
+    It may define `causes`, `parents`, `outputs`, `check` and `warnings`. Raise `ValueError` in `state` to
+    refuse a scene. If it has a setting `fps`, the steps in one second, then animations play at that rate.
 
     Attributes
     ----------
@@ -104,6 +104,21 @@ class Dynamics:
         iterable of (ndarray of bool, str, str)
             For each fault: a mask of its rows, its cause, such as "the mass is not positive", and a sentence
             with the fix. The error adds the fraction of rows.
+        """
+        return ()
+
+    def warnings(self, constants: Mapping[str, float]) -> Iterable[tuple[str, str]]:
+        """Find what a config may do, but is unlikely to mean. It is called when the config is loaded.
+
+        Parameters
+        ----------
+        constants : mapping of str to float
+            Each of `causes` that has one value in all rows and steps.
+
+        Returns
+        -------
+        iterable of (str, str)
+            For each warning: a sentence with its cause, and one with the fix.
         """
         return ()
 

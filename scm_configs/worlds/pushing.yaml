@@ -29,16 +29,17 @@ model:
   background_hue: -0.78
 hidden:
   side: uniform(-pi, pi)  # where the ball starts
-  mass_1: uniform(0.5, 2)
+  mass_0: 0.06  # light, so that forces from -1 to 1 are enough
+  mass_1: uniform(0.03, 0.12)
   friction_1: uniform(0.1, 0.4)
 sequence:
   steps: 36
   actions:  # the policy steers at the cube, with noise
     force_x_0:
-      range: [-15, 15]
-      policy: clip(normal(15 * (prev.pos_x_1 - prev.pos_x_0) - prev.velocity_x_0, 5), -15, 15)
+      range: [-1, 1]
+      policy: clip(normal(0.9 * (prev.pos_x_1 - prev.pos_x_0) - 0.06 * prev.velocity_x_0, 0.3))
     force_y_0:
-      range: [-15, 15]
-      policy: clip(normal(15 * (prev.pos_y_1 - prev.pos_y_0) - prev.velocity_y_0, 5), -15, 15)
+      range: [-1, 1]
+      policy: clip(normal(0.9 * (prev.pos_y_1 - prev.pos_y_0) - 0.06 * prev.velocity_y_0, 0.3))
   dynamics: {type: rigid_body, fps: 12}
   reward: -norm([pos_x_1 + 1, pos_y_1 - 1])

@@ -23,7 +23,7 @@ model:
   rot_z_1: uniform(-0.05, 0.05)
   rot_z_2: uniform(-0.05, 0.05)
   object_hue_0: uniform(-1, -0.8)
-  object_hue_1: uniform(0.25, 0.35)
+  object_hue_1: uniform(0.25, 0.5)
   object_hue_2: uniform(-0.05, 0.15)
   spot_angle: 0.45
   spot_hue: 0.2

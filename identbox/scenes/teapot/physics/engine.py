@@ -97,11 +97,13 @@ class Engine:
         self._lengths = [[(view, view.copy()) for view in self._length_views(n)] for n in range(len(solids))]
 
     def _length_views(self, index: int) -> list[NDArray]:
-        model, geom = self.model, self.model.geom(f"solid{index}")
-        views = [geom.size, geom.pos, geom.rbound, model.geom_aabb[geom.id], model.body_ipos[index + 1]]
-        views.append(model.geom(f"origin{index}").pos)
-        if (mesh := geom.dataid[0]) >= 0:
-            views.append(model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]])
+        model = self.model
+        views = [model.body_ipos[index + 1], model.geom(f"origin{index}").pos]
+        for number in np.flatnonzero((model.geom_bodyid == index + 1) & (model.geom_group == 0)):
+            geom = model.geom(number)
+            views += [geom.size, geom.pos, geom.rbound, model.geom_aabb[number]]
+            if (mesh := geom.dataid[0]) >= 0:
+                views += _vertex_views(model, mesh)
         return views
 
     def load(self, bodies: Sequence[Body], gravity: float) -> None:
@@ -230,6 +232,16 @@ class Engine:
         return {(int(pair.min()), int(pair.max())) for pair in pairs}
 
 
+def _vertex_views(model: mujoco.MjModel, mesh: int) -> list[NDArray]:
+    """Return a mesh's vertices, and the copies in which MuJoCo searches for the outermost one."""
+    views = [model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]]
+    if (first := model.mesh_hullvertadr[mesh]) >= 0:
+        end = min((later for later in model.mesh_hullvertadr if later > first), default=None)
+        blocks = model.mesh_hullblk[first:end]
+        views.append(model.mesh_hulledge_vert[blocks.min() : blocks.max()])
+    return views
+
+
 @lru_cache(1024)
 def _compare_contacts(geom_bodies: tuple[int, ...], old: bytes, new: bytes) -> tuple[list[Pair], list[int]]:
     """Return the bodies of each new contact, and the contacts whose geoms now touch in more points."""
@@ -280,6 +292,11 @@ def _model_xml(solids: Sequence[Solid], room: Room, timestep: float) -> str:
             _add(body, "geom", name=name, type="mesh", mesh=name, mass=1)
         else:
             _add(body, "geom", name=name, type=solid.kind, size=solid.dimensions, mass=1)
+        if solid.kind == "cylinder":
+            # MuJoCo stands it on three points, over which it would tip too easily. A turned copy adds three.
+            copy = f"turned{index}"
+            _add(body, "geom", name=copy, type=solid.kind, size=solid.dimensions, quat=[0, 0, 0, 1], mass=0)
+            _add(pairs, "pair", geom1="floor", geom2=copy, condim=3)
         _add(body, "geom", name=origin, size=_MARKER_RADIUS, pos=np.negative(solid.centre), mass=0, group=1)
         for other in ("floor", *(f"solid{earlier}" for earlier in range(index))):
             _add(pairs, "pair", geom1=other, geom2=name, condim=3)

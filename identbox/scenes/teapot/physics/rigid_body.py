@@ -16,8 +16,10 @@ from numpy.typing import NDArray
 from identbox.common.errors import InputError, install_hint
 from identbox.rendering.dynamics import Dynamics
 from identbox.rendering.scene import Output
+from identbox.scenes.teapot.physics.solids import solid_lookup
 from identbox.scenes.teapot.physics.variables import CAUSES, GRAVITY, POSE, STATE, Fault, split_rows
 from identbox.scenes.teapot.scene import TeapotScene
+from identbox.scenes.teapot.stage import stage
 
 if TYPE_CHECKING:
     from identbox.scenes.teapot.physics.simulation import Simulation
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 # The first step of a fall is too long by 1 / substeps.
 _MIN_SUBSTEPS = 64
 _ROWS_AT_ONCE = 32
+# A gap below a resting object that no image shows, in scene units.
+_MAX_GAP = 0.02
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,26 @@ class RigidBody(Dynamics):
                 masks[fault][index] = True
         for (cause, fix), mask in masks.items():
             yield mask, cause, fix
+
+    def warnings(self, constants: Mapping[str, float]) -> Iterator[tuple[str, str]]:
+        if constants.get("gravity") == 0:
+            return
+        scene, floor = self._teapot, stage().ground.height - stage().placement.rest_height
+        solid, ranges = solid_lookup(scene), {}
+        for suffix in scene.suffixes:
+            heights, sizes = (scene.factor_table[name + suffix] for name in ("pos_z", "object_size"))
+            low, high = (heights.middle + sign * abs(heights.half_range) for sign in (-1, 1))
+            given = constants.get("object_size" + suffix)
+            size = sizes.middle + (-abs(sizes.half_range) if given is None else given * sizes.half_range)
+            shapes = (n for n in range(len(scene.shapes) or 1) if constants.get("shape" + suffix, n) == n)
+            if low > floor and any(low > floor + size * solid(n).clearance + _MAX_GAP for n in shapes):
+                ranges["pos_z" + suffix] = f"pos_z{suffix}: [{floor - 0.05:.1f}, {high:g}]"
+        if ranges:
+            yield (
+                f"the range of {', '.join(ranges)} ends above the floor. That end is a wall, so an object "
+                "can come to rest on it in the air, and 'contacts' counts it as the floor.",
+                f"To reach the floor, write 'scene: {{ranges: {{{', '.join(ranges.values())}}}}}'.",
+            )
 
     @property
     def _teapot(self) -> TeapotScene:

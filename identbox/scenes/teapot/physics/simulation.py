@@ -3,17 +3,19 @@
 Each row is converted by itself, with Python's own arithmetic, so that its batch cannot change a bit of it.
 """
 
+import itertools
 import math
+import pickle
 import threading
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from identbox.scenes.teapot.physics.engine import Body, Engine, Motion, Outcome, Pair, Room
 from identbox.scenes.teapot.physics.rotations import euler_change, rotate, to_quaternion
-from identbox.scenes.teapot.physics.solids import Solid, make_solid
+from identbox.scenes.teapot.physics.solids import solid_lookup
 from identbox.scenes.teapot.physics.variables import POSE, STATE, Fault, ObjectValues, Row, cause_faults
 from identbox.scenes.teapot.scene import TeapotScene
 from identbox.scenes.teapot.stage import stage
@@ -31,6 +33,9 @@ _RESTING_SUBSTEPS = 2.5
 # The engine lets a body that friction holds creep, at up to the speed that its force gives in this many.
 _CREEP_SUBSTEPS = 5
 _CACHED_ENGINES = 256
+_CACHED_STILL_ROWS = 1024
+
+_Step = tuple[list[float], set[Pair]]
 
 
 class _Scale(NamedTuple):
@@ -45,17 +50,17 @@ class Simulation:
 
     def __init__(self, scene: TeapotScene, substeps: int, timestep: float) -> None:
         self.substeps, self.timestep = substeps, timestep
-        self._suffixes, self._meshes = scene.suffixes, scene.meshes
-        self._names = [shape if isinstance(shape, str) else None for shape in scene.shapes] or ["teapot"]
+        self._suffixes, self._shapes = scene.suffixes, range(len(scene.shapes) or 1)
         self._poses = [[_scale(scene, name + suffix) for name in POSE] for suffix in scene.suffixes]
         self._sizes = [_scale(scene, "object_size" + suffix) for suffix in scene.suffixes]
         middle, half_range = np.array(self._poses)[:, :3].transpose(2, 0, 1)
         self._room = Room(stage().ground.height, middle - abs(half_range), middle + abs(half_range))
-        self._solid = cache(self._make_solid)
+        self._solid = solid_lookup(scene)
         self._engine = lru_cache(_CACHED_ENGINES)(self._make_engine)
-
-    def _make_solid(self, shape: int) -> Solid:
-        return make_solid(self._meshes[shape], self._names[shape])
+        # A row at rest asks for the same step again and again. Its pickle is an exact key.
+        self._advance_still = lru_cache(_CACHED_STILL_ROWS)(
+            lambda key: self._simulate([pickle.loads(key)])[0]
+        )
 
     def _make_engine(self, shapes: tuple[int, ...], thread: int) -> Engine:
         """Build an engine. It holds a row while it works, so each thread has its own."""
@@ -67,8 +72,7 @@ class Simulation:
 
     def _in_range(self, row: Row) -> bool:
         """Return whether the scene has the row's shapes and sizes. If not, the model reports it."""
-        shapes = range(len(self._meshes))
-        return all(values.shape in shapes and abs(values.object_size) <= 1 for values in row.objects)
+        return all(values.shape in self._shapes and abs(values.object_size) <= 1 for values in row.objects)
 
     def faults(self, row: Row, placed: Sequence[bool]) -> list[Fault]:
         """Return why a row cannot be advanced. Only objects that are marked in `placed` can overlap."""
@@ -130,8 +134,16 @@ class Simulation:
     def _pose(self, index: int, values: ObjectValues) -> list[float]:
         return [middle + x * half for x, (middle, half) in zip(values.pose, self._poses[index], strict=True)]
 
-    def advance(self, rows: Sequence[Row]) -> list[tuple[list[float], set[Pair]]]:
+    def advance(self, rows: Sequence[Row]) -> list[_Step]:
         """Return for each row the next state of all objects, or NaN if it diverged, and who touched whom."""
+        moves = [any(any(each.velocity) or any(each.spin) for each in row.objects) for row in rows]
+        simulated = iter(self._simulate(list(itertools.compress(rows, moves))))
+        return [
+            next(simulated) if is_moving else self._advance_still(pickle.dumps(row))
+            for row, is_moving in zip(rows, moves, strict=True)
+        ]
+
+    def _simulate(self, rows: Sequence[Row]) -> list[_Step]:
         # Each stage runs for all rows in turn, which keeps its code in the processor's cache.
         starts = list(zip(rows, map(self.bodies, rows), strict=True))
         outcomes = [self.load(row, bodies).advance(bodies, self.substeps) for row, bodies in starts]

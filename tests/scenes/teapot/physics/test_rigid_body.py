@@ -109,7 +109,7 @@ def test_a_sliding_ball_ends_up_rolling_at_five_sevenths_of_its_speed(one):
     assert_allclose([run["velocity_y"][0, -1], -R * run["spin_x"][0, -1]], 5, rtol=0.01)
 
 
-@pytest.mark.parametrize("shape", [SPHERE, CUBE])
+@pytest.mark.parametrize("shape", [SPHERE, CUBE, CYLINDER])
 @pytest.mark.parametrize("sideways", [0, 9])
 def test_restitution_from_any_height(one, shape, sideways):
     height, restitution = (x.ravel() for x in np.meshgrid([0.1, 0.77, 6], [0, 0.5, 0.8, 1]))
@@ -169,6 +169,28 @@ def test_every_shape_and_size_lands_on_the_floor_that_is_drawn(one):
     run = one.run(30, shape=SHAPES, pos_z=2.3, rot_x=0.3, rot_y=0.2, object_size=[-1, 0.2, 0.5, -0.4])
     lowest = [one.placed_vertices(run, row, -1)[:, 2].min() for row in SHAPES]
     assert_allclose(lowest, FLOOR, atol=0.005)
+
+
+def test_meshes_of_any_size_bounce_where_they_touch():
+    world, size = World(2, shapes=("teapot", "boot")), np.array([-1, 0.3, 1])
+    depths = [-mesh.vertices[:, 2].min() for mesh in world.scene.meshes]
+    start = {"pos_z_0": 0.5 + depths[0] * (1 + size / 2), "pos_z_1": 0.5 + depths[1] * (1 - size / 2)}
+    start |= {"object_size_0": size, "object_size_1": -size, "shape_1": 1, "pos_y_1": 9}
+    run = world.run(4, restitution_0=0.6, restitution_1=0.6, **start)
+    fall = np.sqrt(2 * 0.5 / G)
+    for name in ("velocity_z_0", "velocity_z_1"):
+        assert_allclose((run[name][:, 4] + G * (4 / 12 - fall)) / (G * fall), 0.6, atol=0.03)
+
+
+def test_a_row_at_rest_is_simulated_once(monkeypatch):
+    world, simulated = World(), []
+    simulate = world.dynamics._simulation._simulate
+    monkeypatch.setattr(
+        world.dynamics._simulation, "_simulate", lambda rows: simulated.extend(rows) or simulate(rows)
+    )
+    run = world.run(5, shape=CUBE, pos_z=R, force_x=[0, 9])
+    assert len(simulated) == 1 + 5 and run["contacts"][:, :, 0, 1].all()
+    assert (run["pos_x"][:, -1] > 0).tolist() == [False, True]
 
 
 def test_a_tumbling_body_turns_about_its_centre_of_mass_in_any_ranges():

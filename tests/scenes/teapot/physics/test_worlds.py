@@ -1,11 +1,15 @@
 """The bundled worlds, and `rigid_body` as a config uses it."""
 
+import warnings
+
 import numpy as np
 import pytest
+from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
 
 import identbox
-from identbox.common.errors import ConfigError
+from identbox.common.errors import ConfigError, IdentboxWarning
+from identbox.config.loader import load_config
 
 
 def variables(sample):
@@ -28,6 +32,35 @@ def test_a_heavier_cube_changes_no_frame_before_the_ball_hits_it():
         assert (twin[row]["images"][-1] != factual[row]["images"][-1]).any()
 
 
+@pytest.mark.parametrize("name", ["collision", "drop", "stack", "pushing"])
+def test_a_bundled_world_is_an_environment_without_warnings(name):
+    with warnings.catch_warnings(action="error"):
+        check_env(identbox.make_env(name, resolution=32), skip_render_check=True)
+
+
+@pytest.mark.slow
+def test_a_run_does_not_warn_that_a_rolling_ball_looks_the_same(tmp_path):
+    with warnings.catch_warnings(action="error"):
+        overrides = {"sequence.steps": 10, "splits": {"train": 2, "test": 1}}
+        identbox.generate("collision", tmp_path / "a.h5", overrides=overrides, renderer="direct", workers=1)
+
+
+def test_a_range_that_holds_a_body_in_the_air_is_warned_of():
+    def load(scene=None, **sections):
+        sequence = {"steps": 2, "dynamics": "rigid_body"}
+        load_config({"scene": scene or {}, "splits": {"train": 1}, "sequence": sequence, **sections})
+
+    with pytest.warns(IdentboxWarning, match=r"write 'scene: {ranges: {pos_z: \[-6.7, 2\]}}'"):
+        load()
+    small = {"shapes": ["cube"], "object_scale": 0.5, "ranges": {"pos_z": [-6, 0]}}
+    with pytest.warns(IdentboxWarning, match="in the air"):
+        load(small, model={"object_size": "uniform(-1, 1)"})
+    with warnings.catch_warnings(action="error"):
+        load(small)
+        load({"ranges": {"pos_z": [-6.7, 2]}})
+        load(hidden={"gravity": 0})
+
+
 def test_the_stack_topples_only_under_a_heavy_cube():
     light, heavy = (variables(identbox.sample("stack", n=2, do={"mass_2": mass})) for mass in (0.2, 4))
     assert np.ptp(light["pos_z_2"], axis=1).max() == 0
@@ -44,12 +77,12 @@ def test_the_dropped_ball_bounces_by_its_labels():
 
 
 def test_an_action_is_the_force_on_the_way_to_its_step():
-    config = {"extends": "pushing", "hidden": {"friction_0": 0, "mass_0": 4}, "sequence": {"steps": 3}}
+    config = {"extends": "pushing", "hidden": {"friction_0": 0, "mass_0": 0.25}, "sequence": {"steps": 3}}
     sample = identbox.sample(config, n=4, do={"pos_z_1": 1, "force_y_0": 0})
     force = sample.actions[:, 1:, sample.action_names.index("force_x_0")]
     free = abs(variables(sample)["pos_x_0"][:, 0]) < 0.9
     assert free.any()
-    assert_allclose(np.diff(variables(sample)["velocity_x_0"])[free], force[free] / 4 / 12, atol=1e-6)
+    assert_allclose(np.diff(variables(sample)["velocity_x_0"])[free], force[free] / 0.25 / 12, atol=1e-6)
 
 
 def test_an_intervention_reaches_the_next_step():
