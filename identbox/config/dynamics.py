@@ -1,6 +1,7 @@
 """Builds the dynamics that a sequence names, and connects it to the config's variables and actions."""
 
 import math
+import re
 from collections.abc import Collection, Iterator
 from numbers import Real
 
@@ -25,6 +26,7 @@ from identbox.scm.expression import PREVIOUS, variable_name_problem
 from identbox.scm.model import Model
 
 _RESERVED_ARRAYS = (*GROUND_TRUTH, "actions", "reward", "terminated")
+_NUMBER = re.compile(r"_\d+$")
 
 
 def find_dynamics_class(tree: Node) -> tuple[type[Dynamics], str] | None:
@@ -173,18 +175,24 @@ class DynamicsBuilder:
         return [*self._near_misses(spec, read), *own]
 
     def _near_misses(self, spec: ConfigSpec, read: Collection[str]) -> Iterator[Problem]:
-        """Yield a warning for each name that looks like a misspelt input, and is not among those `read`."""
+        """Yield a warning for each name that looks like a misspelt input.
+
+        A name among those `read` counts only if it differs from a cause in the object's number alone.
+        """
         assert spec.sequence
         inputs = self._state | self._causes
+        declared = {*spec.model, *spec.hidden, *spec.sequence.actions}
         sections = {("hidden",): spec.hidden, ("sequence", "actions"): spec.sequence.actions}
         for path, names in sections.items():
-            for name in names:
-                if name not in inputs and name not in read and (likely := nearest_name(name, inputs)):
-                    yield Problem(
-                        self._tree.at(*path, name).name_place,
-                        f"nothing reads '{name}', not even the dynamics '{self._name}'.",
-                        f"Did you mean '{likely}'?",
-                    )
+            for name in filter(lambda name: name not in inputs, names):
+                place = self._tree.at(*path, name).name_place
+                alike = [cause for cause in self._causes if _NUMBER.sub("", cause) == _NUMBER.sub("", name)]
+                if name not in read and (likely := nearest_name(name, inputs)):
+                    cause = f"nothing reads '{name}', not even the dynamics '{self._name}'."
+                    yield Problem(place, cause, f"Did you mean '{likely}'?")
+                elif alike and declared.isdisjoint(alike):
+                    cause = f"the dynamics '{self._name}' does not read '{name}'."
+                    yield Problem(place, cause, f"Did you mean '{alike[0]}'?")
 
 
 def _changed_names(spec: ConfigSpec) -> set[str]:

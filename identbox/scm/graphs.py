@@ -1,12 +1,15 @@
 """The causal graphs of a model, and the checks that need no sampling: cycles and likely mistakes."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from graphlib import CycleError
+
+import numpy as np
 
 from identbox.common.errors import Place, Problem
 from identbox.scm.environments import Group, group_environments
-from identbox.scm.evaluator import Scope
-from identbox.scm.expression import PREVIOUS, noise_owner
+from identbox.scm.evaluator import Rows, Scope, evaluate
+from identbox.scm.expression import PREVIOUS, STEP, Conditional, noise_owner
 from identbox.scm.mechanisms import (
     KEPT,
     Graph,
@@ -203,6 +206,24 @@ def _do_after_selection(model: Model) -> Iterator[Problem]:
             return
 
 
+def _steps_never_reached(model: Model) -> Iterator[Problem]:
+    """Yield a warning for each `when` that reads only `step`, and holds at none of the steps."""
+    if not (timeline := model.timeline):
+        return
+    for do in (model.do, *(environment.do for environment in model.environments)):
+        for name, expression in do.items():
+            if not isinstance(expression.root, Conditional):
+                continue
+            when = replace(expression, root=expression.root.when)
+            if when.variables != {STEP} or when.is_random:
+                continue
+            steps = np.arange(-timeline.burn_in, timeline.steps, dtype=float)
+            rows = Rows.create(model.seed, "", np.arange(len(steps)))
+            if not evaluate(when, {STEP: steps}, rows, Scope("when"), name).any():
+                cause = f"the intervention on {name} never acts, because its 'when' holds at no step."
+                yield Problem(expression.place, cause, f"The steps are 0 to {timeline.steps - 1}.")
+
+
 def model_warnings(model: Model) -> Iterator[Problem]:
     """Yield warnings about things that a config may do, but rarely means to."""
     used = {index for split in model.splits.values() for index in split.environments}
@@ -224,6 +245,7 @@ def model_warnings(model: Model) -> Iterator[Problem]:
                         "It stays marked as a target. To keep the intervened value, take it out of 'set'.",
                     )
     yield from _do_after_selection(model)
+    yield from _steps_never_reached(model)
     if any(split.table for split in model.splits.values()):
         return  # its rows may be in any environment
     unused: dict[Place, list[str]] = {}  # one line may make many environments

@@ -28,6 +28,8 @@ class Layer:
     members: Mask | None = None
     # For an intervention on a whole vector: the mechanisms that give the vector's old values.
     before: "Mechanisms | None" = None
+    # For a `do` in a sequence: whether it sets the start, from which the variable keeps its value.
+    is_initial: bool = False
 
     def reads_below(self, name: str) -> bool:
         """Return whether this layer of the variable `name` needs the result of the layers below it."""
@@ -37,6 +39,11 @@ class Layer:
     def is_do(self) -> bool:
         """Whether the layer comes from `do`, rather than from an equation or from `intervene`."""
         return self.is_intervention and not self.on_picked
+
+    @property
+    def is_repeated(self) -> bool:
+        """Whether the layer is a `do` that acts afresh at each step, so that its result is not kept."""
+        return self.is_do and not self.is_initial
 
     @property
     def is_conditional(self) -> bool:
@@ -62,10 +69,13 @@ def base_mechanisms(model: Model, group: Group) -> Mechanisms:
     return with_row_interventions(plain, model, group)
 
 
-def with_row_interventions(mechanisms: Mechanisms, model: Model, group: Group) -> Mechanisms:
+def with_row_interventions(
+    mechanisms: Mechanisms, model: Model, group: Group, later: bool = False
+) -> Mechanisms:
     """Add the interventions that hold for a whole row: those of its environment, then the top-level `do`.
 
-    Those on actions are left out where `mechanisms` has none, as at the first step.
+    Those on actions are left out where `mechanisms` has none, as at the first step. `later` is true for the
+    other steps.
     """
     changed, before = dict(mechanisms), _vector_lookup(mechanisms)
     for name, expression, owner, members in group.changes:
@@ -75,8 +85,38 @@ def with_row_interventions(mechanisms: Mechanisms, model: Model, group: Group) -
         layer = Layer(
             expression, scope, is_intervention=True, members=members, before=before(expression.joint)
         )
+        if _sets_only_the_start(model, name, expression):
+            # At later steps, it passes the kept value on, and still marks the target.
+            kept = replace(expression, root=Variable(name)) if later else expression
+            layer = replace(layer, expression=kept, is_initial=True)
         changed[name] += (layer,)
     return _with_do(changed, model.do, Scope("do"), model.timeline)
+
+
+def _sets_only_the_start(model: Model, name: str, value: Expression) -> bool:
+    """Return whether an environment's `do` must give way to a top-level `do` with `when`.
+
+    One that gives the same value at every step would undo that intervention as soon as its condition ends.
+    """
+    timeline = model.timeline
+    if not (timeline and name in model.do and isinstance(model.do[name].root, Conditional)):
+        return False
+    kept = (
+        model.equations.keys()
+        - timeline.moving
+        - set(timeline.intervene.targets if timeline.intervene else ())
+    )
+    dos = [model.do, *(environment.do for environment in model.environments)]
+
+    def is_fixed(each: Expression) -> bool:
+        redraws = each.contents.draws and not timeline.draws_once
+        return not (redraws or each.joint or isinstance(each.root, Conditional))
+
+    def is_steady(parent: str) -> bool:
+        changes = (do[parent] for do in dos if parent in do)
+        return parent in kept and all(is_fixed(each) and each.variables <= {parent} for each in changes)
+
+    return name in kept and is_fixed(value) and all(map(is_steady, value.variables - {name}))
 
 
 def _do_scope(scope: Scope, timeline: Timeline | None, name: str, value: Expression) -> Scope:
@@ -85,8 +125,7 @@ def _do_scope(scope: Scope, timeline: Timeline | None, name: str, value: Express
         return scope
     if isinstance(value.root, Conditional):
         return scope._replace(lasts=True, conditional_target=name)
-    # Other sequences draw at every step, and stored datasets must keep their latents.
-    return scope._replace(lasts=bool(timeline.actions or timeline.engine))
+    return scope._replace(lasts=timeline.draws_once)
 
 
 def _vector_lookup(mechanisms: Mechanisms) -> Callable[[frozenset[str]], Mechanisms | None]:
@@ -229,7 +268,7 @@ def run_mechanism(
         active = needed & picked[name] if layer.on_picked else needed
         if layer.members is not None:
             active = active & layer.members[rows.environment]
-        if np.count_nonzero(active) and not (below_do and layer.is_do and layer.before is None):
+        if np.count_nonzero(active) and not (below_do and layer.is_repeated and layer.before is None):
             plan.append((layer, active))
         if not layer.reads_below(name):
             needed = needed & ~active
@@ -311,4 +350,4 @@ def step_mechanisms(model: Model, timeline: Timeline, group: Group) -> Mechanism
             root = Moved(Variable(MOVED + name), inputs, tuple(map(Variable, parents)))
             usual[name] = (Layer(Expression(engine.name, root, engine.place), scope),)
     intervened = with_intervene(usual, timeline.intervene, Scope("intervene"), drawn)
-    return with_row_interventions(intervened, model, group)
+    return with_row_interventions(intervened, model, group, later=True)

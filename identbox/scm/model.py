@@ -141,6 +141,14 @@ class Timeline:
         """The variables that the transition or the dynamics advances. The others keep their values."""
         return frozenset((*self.transition, *(self.engine.parents if self.engine else ())))
 
+    @property
+    def draws_once(self) -> bool:
+        """Whether a `do` on a variable without a transition draws once for the episode.
+
+        Other sequences draw at every step, since stored datasets must keep their latents.
+        """
+        return bool(self.actions or self.engine)
+
 
 @dataclass(frozen=True)
 class Environment:

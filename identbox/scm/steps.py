@@ -154,6 +154,15 @@ class Stepper:
             placed[name] = is_first | (state.values[name] != state.values[PREVIOUS + name])
         return self._engine.check({**self._past(state), **actions}, placed, state.rows)
 
+    def check_last(self, state: State) -> None:
+        """Report the rows that the config has just given an impossible state, from which no step follows."""
+        if engine := self._engine:
+            placed = np.full(len(state.rows), state.rows.step == 0)
+            for name in self._targets & engine.inputs.keys() - self._timeline.actions.keys():
+                placed = placed | state.targets[name]
+            if placed.any():
+                self.check(state.take(placed), {})
+
     def as_view(self, state: State) -> SampledView:
         """Return the values and targets of a state, with the expressions to blame for each."""
         mechanisms = self._later if _latest(state.rows.step) else self._first
@@ -256,7 +265,7 @@ class Stepper:
             if any(layer.is_do for layer in layers):
                 memory[KEPT + name] = run_mechanism(name, layers, values, rows, picked, below_do=True)
             if name in acts:
-                own = tuple(layer for layer in layers if layer.is_conditional or not layer.is_do)
+                own = tuple(layer for layer in layers if layer.is_conditional or not layer.is_repeated)
                 memory[_HELD + name] = np.where(
                     acts[name], run_mechanism(name, own, values, rows, picked), np.nan
                 )
@@ -302,7 +311,8 @@ def sample_group(model: Model, group: Group, rows: Rows) -> Iterator[SampledView
         return
     stepper = Stepper(model, group)
     state = stepper.start(rows)
-    yield stepper.as_view(state)
     for _ in range(model.timeline.steps - 1):
-        state = stepper.advance(state)
         yield stepper.as_view(state)
+        state = stepper.advance(state)
+    stepper.check_last(state)
+    yield stepper.as_view(state)

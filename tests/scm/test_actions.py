@@ -149,6 +149,23 @@ def test_a_conditional_do_draws_each_time_that_its_condition_begins_to_hold(valu
     assert begins.any() and ((np.diff(sample.values, axis=1) != 0) == begins).all()
 
 
+@pytest.mark.parametrize("value", ["5", "z1 + 1", "uniform(3, 4) * z2"])
+@pytest.mark.parametrize("burn_in", [0, 2])
+def test_an_environment_does_not_undo_a_conditional_do(value, burn_in):
+    scm = world(model=MODEL | {"z2": "uniform(1, 2)"}, terminated=None, burn_in=burn_in)
+    scm["environments"] = {"a": {"do": {"z1": value}}, "b": {"do": {"z2": 3}}}
+    scm["splits"] = {"train": {"size": 12, "environments": "all"}}
+    factual = identbox.sample(scm)
+    twin = identbox.sample(scm, do={"z1": {"value": "2 * z1", "when": "step == 2 or step == 5"}})
+    assert (twin.values[..., 1] == factual.values[..., 1] * [1, 1, 2, 2, 2, 4, 4, 4]).all()
+    assert (np.delete(twin.targets == factual.targets, [2, 5], axis=1)).all()
+
+
+def test_a_condition_that_no_step_meets_is_warned_of():
+    with pytest.warns(identbox.IdentboxWarning, match="z0 never acts(.|\n)*0 to 7"):
+        load_config(world() | {"do": {"z0": {"value": 1, "when": "step == 8"}}})
+
+
 def test_when_has_noise_of_its_own_and_works_on_views_and_vectors():
     model, value = {"z0..z1": "normal(0, 1)"}, "mvnormal(z0..z1 * once(uniform(1, 2)), 1)"
     always = identbox.sample(config(model, views={"a": {"do": {"z0..z1": value}}}))

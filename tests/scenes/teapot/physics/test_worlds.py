@@ -8,8 +8,11 @@ from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
 
 import identbox
+from identbox.analysis.audit import Audit, Finding
 from identbox.common.errors import ConfigError, IdentboxWarning
 from identbox.config.loader import load_config
+from identbox.generation import auditing
+from identbox.rendering.renderer import quickest_renderer
 
 
 def variables(sample):
@@ -38,11 +41,22 @@ def test_a_bundled_world_is_an_environment_without_warnings(name):
         check_env(identbox.make_env(name, resolution=32), skip_render_check=True)
 
 
-@pytest.mark.slow
-def test_a_run_does_not_warn_that_a_rolling_ball_looks_the_same(tmp_path):
-    with warnings.catch_warnings(action="error"):
-        overrides = {"sequence.steps": 10, "splits": {"train": 2, "test": 1}}
-        identbox.generate("collision", tmp_path / "a.h5", overrides=overrides, renderer="direct", workers=1)
+def test_a_run_warns_of_no_turn_that_a_dynamics_makes(monkeypatch):
+    found = [
+        ("invisible", "rot_x_0"),
+        ("aliased", "rot_z_1"),
+        ("invisible", "pos_x_0"),
+        ("aliased", "spot_hue"),
+    ]
+    findings = {Finding(kind, name, 1, name, (name,)): None for kind, name in found}
+    monkeypatch.setattr(auditing, "try_audit", lambda *_, **__: Audit(findings, 0, [], {}))
+    config = load_config("collision")
+    with (
+        pytest.warns(IdentboxWarning) as caught,
+        auditing.run_audit(config, quickest_renderer(config.scene), False),
+    ):
+        pass
+    assert [str(warning.message) for warning in caught] == ["pos_x_0", "spot_hue"]
 
 
 def test_a_range_that_holds_a_body_in_the_air_is_warned_of():
@@ -59,6 +73,14 @@ def test_a_range_that_holds_a_body_in_the_air_is_warned_of():
         load(small)
         load({"ranges": {"pos_z": [-6.7, 2]}})
         load(hidden={"gravity": 0})
+
+
+def test_a_cause_without_its_objects_number_is_warned_of_even_if_something_reads_it():
+    config = {"extends": "drop", "model": {"object_hue_0": "mass - 1"}, "hidden": {"mass": "uniform(1, 2)"}}
+    with pytest.warns(IdentboxWarning, match="does not read 'mass'.\n  Did you mean 'mass_0'"):
+        load_config(config)
+    with warnings.catch_warnings(action="error"):
+        load_config(config | {"hidden": config["hidden"] | {"mass_1": "mass"}})
 
 
 def test_the_stack_topples_only_under_a_heavy_cube():
@@ -95,6 +117,7 @@ def test_an_intervention_reaches_the_next_step():
     ("do", "message"),
     [
         ({"pos_y_0": {"value": 0.1, "when": "step == 1"}}, "objects 0 and 1 start inside each other in"),
+        ({"pos_y_0": {"value": 0.1, "when": "step == 2"}}, "objects 0 and 1 start inside each other in"),
         ({"object_size_1": {"value": 0.2, "when": "step == 1"}}, "object 1 starts inside the floor in"),
         ({"mass_1": "normal(0, 1)"}, "'mass_1' is not positive in"),
         ({"velocity_y_0": 1e9}, "the simulation diverges, because object 0 moves too fast"),
