@@ -88,10 +88,9 @@ runs:
   - <<: *teapot_gaussian
     learners: [{name: lejepa, dim: 3}, {name: untrained, dim: 3}, *pretrained, supervised]
     seeds: *five
-  - &recipe
-    name: 3DIdentBox
+  # One of the 12 published recipes, with three seeds for all.
+  - name: 3DIdentBox
     scm: hues_positions_rotations
     set: {scene.resolution: 64, splits.train: 8000, splits.val: null, splits.test: 1000}
     metrics: *by_block
-    learners: [fastica, beta_vae, ada_gvae, slow_vae, lejepa]
-  - {<<: *recipe, learners: [contrastive, untrained, *pretrained, supervised], seeds: *five}
+    learners: [fastica, beta_vae, ada_gvae, slow_vae, lejepa, contrastive, untrained, *pretrained, supervised]

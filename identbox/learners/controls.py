@@ -35,14 +35,25 @@ def supervised(
     """
     trainer = Trainer.from_options(train, _DEFAULTS, steps, batch_size, learning_rate, device, views=1)
     examples = single_views(read_observations(train, progress))
-    latents = single_views(train.array("latents")).astype(np.float64)
+    latents, count = single_views(train.array("latents")).astype(np.float64), len(train.factors)
+    # An angle jumps where it wraps around, so its cosine is regressed in its place, and its sine at the end.
+    circular = [train.factors.index(name) for name in train.metadata.circular_factors]
+    angles = np.pi * latents[:, circular]
+    latents[:, circular] = np.cos(angles)
+    latents = np.hstack([latents, np.sin(angles)])
     classes = [len(train.metadata.categorical_factors.get(name, ())) for name in train.factors]
-    standardised = (latents - latents.mean(axis=0)) / np.where(
-        np.ptp(latents, axis=0), latents.std(axis=0), 1
-    )
-    labels = np.where(classes, latents, standardised).astype(np.float32)
+    classes += [0] * len(circular)
+    mean, spread = latents.mean(axis=0), np.where(np.ptp(latents, axis=0), latents.std(axis=0), 1)
+    labels = np.where(classes, latents, (latents - mean) / spread).astype(np.float32)
     model = trainer.fit(lambda: SupervisedLearner(examples, classes), [examples, labels], seed, progress)
-    return lambda observations: trainer.encode(model, observations)
+
+    def encode(observations: NDArray) -> NDArray:
+        codes = trainer.encode(model, observations)
+        unscaled = codes * spread + mean
+        codes[:, circular] = np.arctan2(unscaled[:, count:], unscaled[:, circular]) / np.pi
+        return codes[:, :count]
+
+    return encode
 
 
 class SupervisedLearner(nn.Module):

@@ -42,6 +42,15 @@ def test_the_ceiling_gives_each_factor_in_its_own_column(files):
     assert abs(codes[:, 2]).mean() < 0.05  # the constant factor
 
 
+def test_the_ceiling_is_right_where_an_angle_wraps_around(tmp_path):
+    angles = np.random.default_rng(0).uniform(-1, 1, (500, 1))
+    vectors = np.hstack([np.cos(np.pi * angles), np.sin(np.pi * angles)])
+    file = identbox.convert({"vectors": vectors, "latents": angles}, tmp_path / "angles.h5", circular=["z0"])
+    codes = identbox.baseline("supervised", file, steps=100, split="train")
+    errors = (codes - identbox.load(file, "train").array("latents") + 1) % 2 - 1
+    assert abs(errors).max() < 0.03
+
+
 def test_the_ceiling_gives_a_categorical_factor_as_its_class():
     from identbox.common.progress import no_progress
     from identbox.learners.controls import SupervisedLearner
