@@ -1,6 +1,7 @@
 """What the audit cannot find out about the teapot scene by moving one factor at a time."""
 
 import itertools
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -10,8 +11,6 @@ from identbox.rendering.scene import Lookalike, ObjectMasks, Probe, Scene
 from identbox.scenes.teapot.factors import TeapotFactor
 
 Floats = NDArray[np.float64]
-
-_GIMBAL_LOCK = 1e-7
 
 
 class TeapotProbe(Probe):
@@ -119,45 +118,20 @@ class _Symmetries:
 
     def turned_shapes(self) -> Iterator[Lookalike]:
         """Try the rotations of a cube. They include those of a box, and a cylinder's or ring's half turn."""
+        from scipy.spatial.transform import Rotation  # slow to import, and workers do not need it
+
         for suffix in self._suffixes:
             names = [f"rot_{axis}{suffix}" for axis in "xyz"]
             angles = np.column_stack([self._values[name] for name in names])
             if (np.ptp(angles, axis=0) > 0).sum() < 2:
                 continue
-            poses = _rotation_matrices(angles)
-            for symmetry in _cube_rotations():
-                turned = _euler_angles(poses @ symmetry)
+            pose = Rotation.from_euler("xyz", angles, degrees=True)
+            for symmetry in Rotation.create_group("O"):
+                with warnings.catch_warnings(action="ignore"):  # in gimbal lock, any of the solutions will do
+                    turned = (pose * symmetry).as_euler("xyz", degrees=True)
                 yield Lookalike(
                     names[2],
                     self._rows_with(dict(zip(names, turned.T, strict=True))),
                     "a turn about several axes maps the shape onto itself",
                     "Narrow these angles further, or use a shape without symmetry.",
                 )
-
-
-# SciPy has these three too, but importing them would take a twentieth of a small run.
-def _cube_rotations() -> list[Floats]:
-    """Return the 24 rotations that map a cube onto itself."""
-    signs = itertools.product((1, -1), repeat=3)
-    matrices = (np.diag(each)[:, order] for each in signs for order in itertools.permutations(range(3)))
-    return [matrix.astype(float) for matrix in matrices if np.linalg.det(matrix) > 0]
-
-
-def _rotation_matrices(degrees: Floats) -> Floats:
-    """Return the matrices [n, 3, 3] that turn about X, then Y, then Z by the angles [n, 3]."""
-    (cx, cy, cz), (sx, sy, sz) = np.cos(np.radians(degrees.T)), np.sin(np.radians(degrees.T))
-    rows = [
-        [cy * cz, sx * sy * cz - cx * sz, cx * sy * cz + sx * sz],
-        [cy * sz, sx * sy * sz + cx * cz, cx * sy * sz - sx * cz],
-        [-sy, sx * cy, cx * cy],
-    ]
-    return np.array(rows).transpose(2, 0, 1)
-
-
-def _euler_angles(matrices: Floats) -> Floats:
-    """Invert `_rotation_matrices`. In gimbal lock, where many angles would do, the one about Z is 0."""
-    m = matrices.transpose(1, 2, 0)
-    cos_y = np.hypot(m[0, 0], m[1, 0])
-    z = np.where(cos_y > _GIMBAL_LOCK, np.arctan2(m[1, 0], m[0, 0]), 0)
-    x = np.where(cos_y > _GIMBAL_LOCK, np.arctan2(m[2, 1], m[2, 2]), np.arctan2(-m[1, 2], m[1, 1]))
-    return np.degrees(np.column_stack([x, np.arctan2(-m[2, 0], cos_y), z]))

@@ -2,10 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy.spatial.transform import Rotation
 
 import identbox
-from identbox.scenes.teapot import probe
 from identbox.scenes.teapot.meshes import teapot_mesh
 from identbox.scenes.teapot.scene import TeapotScene
 from identbox.scenes.teapot.stage import hue_to_rgb, stage
@@ -58,14 +56,3 @@ def test_ranges_rescale_a_factor_and_can_end_its_circularity():
 def test_render_refuses_a_wrong_table(table, options, cause):
     with pytest.raises(identbox.InputError, match=cause):
         identbox.render(table, **options)
-
-
-def test_the_probes_turn_shapes_as_scipy_does():
-    angles = np.vstack([np.random.default_rng(0).uniform(-180, 180, (20, 3)), [[30, 90, 10], [5, -90, 70]]])
-    poses = probe._rotation_matrices(angles)
-    np.testing.assert_allclose(
-        poses, Rotation.from_euler("xyz", angles, degrees=True).as_matrix(), atol=1e-12
-    )
-    np.testing.assert_allclose(probe._rotation_matrices(probe._euler_angles(poses)), poses, atol=1e-12)
-    ours, theirs = probe._cube_rotations(), Rotation.create_group("O").as_matrix().round()
-    assert sorted(m.tolist() for m in ours) == sorted(theirs.tolist())
