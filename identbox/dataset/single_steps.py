@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from identbox.scm.engine import STEP_ROUNDING
+from identbox.scm.engine import step_differs
 from identbox.scm.episodes import Episodes
 
 
@@ -25,7 +25,6 @@ def wrong_steps(
         own = {name: array if name == "environment" else array[:, step] for name, array in stored.items()}
         if step or not has_burn_in:
             for name, array in episodes.arrays(state).items():
-                same = np.isclose(own[name], array, rtol=STEP_ROUNDING, atol=STEP_ROUNDING, equal_nan=True)
-                wrong[name] |= ~same.reshape(len(rows), -1).all(axis=1)
+                wrong[name] |= step_differs(own[name], array)
         state = episodes.with_arrays(state, own)
     return wrong

@@ -46,7 +46,7 @@ class _WorldAccess:
                 "Give 'rgb_array'." if is_image else f"Leave it out, since '{world.output_name}' is no image."
             )
             raise InputError(f"render_mode cannot be {render_mode!r}.\n  {fix}")
-        fps = getattr(model.engine.plugin, "fps", _DEFAULT_FPS) if model.engine else _DEFAULT_FPS
+        fps = (model.engine and model.engine.fps) or _DEFAULT_FPS
         self.metadata, self.render_mode = {"render_modes": modes, "render_fps": fps}, render_mode
         self._batch: Batch | None = None
         self._frames: NDArray | None = None

@@ -17,7 +17,7 @@ from identbox.dataset.hdf5.reader import DatasetFile
 from identbox.dataset.identity import scene_files_match, stored_config
 from identbox.rendering.renderer import LATENTS_ONLY, RenderSettings, choose_renderer
 from identbox.rendering.scene import Scene
-from identbox.scm.engine import STEP_ROUNDING
+from identbox.scm.engine import step_differs
 from identbox.scm.episodes import Episodes
 from identbox.scm.operations import Mask
 from identbox.scm.steps import State
@@ -68,8 +68,7 @@ class Recording:
         # The steps of a burn-in are not stored, so rounding has had time to grow.
         compared = same & (steps > 0) if self.file.metadata.burn_in else same
         for name, array in stored.items():
-            close = np.isclose(array, found[name], STEP_ROUNDING, STEP_ROUNDING, equal_nan=True)
-            if (wrong := compared & ~close.reshape(len(steps), -1).all(axis=1)).any():
+            if (wrong := compared & step_differs(array, found[name])).any():
                 first = wrong.argmax()
                 raise InputError(
                     f"the config of {self.file.path.name} no longer gives its {name} in row "

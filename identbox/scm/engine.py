@@ -17,7 +17,7 @@ from identbox.scm.operations import Column, Mask
 Layout = tuple[tuple[int, ...], str]
 
 # How much a single step may differ between processors, or between batches of rows.
-STEP_ROUNDING = 1e-6
+_STEP_ROUNDING = 1e-6
 # A plug-in from another package repeats one row of this many steps, to show that the row decides its result.
 _STEPS_REPEATED = 2
 
@@ -104,7 +104,7 @@ class Engine:
 
     def _compare(self, alone: Mapping[str, NDArray], batch: Mapping[str, NDArray]) -> None:
         for name, array in alone.items():
-            if not np.allclose(array, batch[name][-1:], STEP_ROUNDING, STEP_ROUNDING, equal_nan=True):
+            if step_differs(array, batch[name][-1:]).any():
                 raise PluginError(
                     "dynamics",
                     self.name,
@@ -114,6 +114,12 @@ class Engine:
 
     def _report(self, rows: Rows, failed: Mask, cause: str, fix: str) -> None:
         rows.report([Expression("", Number(0), self.place)], (f"in {self.name}: ", cause, fix), failed, [])
+
+
+def step_differs(one: NDArray, other: NDArray) -> Mask:
+    """Return the rows in which two results of a step differ by more than rounding."""
+    same = np.isclose(one, other, _STEP_ROUNDING, _STEP_ROUNDING, equal_nan=True)
+    return ~same.reshape(len(same), -1).all(axis=1)
 
 
 def _take(columns: Mapping[str, NDArray], at: NDArray[np.intp]) -> dict[str, NDArray]:

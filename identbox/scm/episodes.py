@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from identbox.common.errors import ConfigError, InputError
-from identbox.scm.environments import Group
 from identbox.scm.evaluator import Rows, SamplingFailures
 from identbox.scm.graphs import sampling_groups
 from identbox.scm.model import Model, Split
@@ -29,7 +28,7 @@ class Episodes:
         if split.table:
             raise InputError(f"the rows of '{split.name}' come from a table, so they cannot be stepped.")
         self._model, self._split, self._timeline = model, split, model.timeline
-        groups = sampling_groups(model, split.environments) if split.environments else [Group()]
+        groups = sampling_groups(model, split.environments)
         self._steppers = [(group.indices, Stepper(model, group)) for group in groups]
 
     def start(self, index: Sequence[int] | NDArray[np.int64]) -> State:

@@ -17,7 +17,6 @@ from identbox.config.loader import Config, ConfigSource, load_config
 from identbox.config.overrides import Assignments, Overrides
 from identbox.dataset.metadata import observed_names
 from identbox.dataset.streams import StreamedDataset, in_process_settings
-from identbox.scm.environments import Group
 from identbox.scm.evaluator import Rows
 from identbox.scm.graphs import sampling_groups
 from identbox.scm.model import Model, Split
@@ -132,8 +131,8 @@ def _intervened_values(model: Model, split: Split, count: int, names: list[str])
     """
     rows = choose_rows(model, split, Rows.create(model.seed, split.name, np.arange(count)))
     values = {name: np.full((count, len(model.view_names)), np.nan) for name in names}
-    for group in sampling_groups(model, split.environments) if split.environments else [Group()]:
-        members = np.isin(rows.environment, group.indices) if split.environments else np.ones(count, bool)
+    for group in sampling_groups(model, split.environments):
+        members = np.isin(rows.environment, group.indices or -1)
         for step, view in enumerate(sample_group(model, group, rows.where(members)) if members.any() else ()):
             for name in names:
                 values[name][members, step] = np.where(view.targets[name], view.values[name], np.nan)
