@@ -260,6 +260,7 @@ def test_async_workers_run_a_pickled_environment_and_pass_on_its_errors():
         envs.close(terminate=True)
 
 
+@pytest.mark.filterwarnings("ignore:.*never acts")  # its episodes are cut short
 def test_memory_does_not_grow_with_the_episodes():
     envs, used = identbox.make_env(walk(steps=2), num_envs=50), []
     envs.reset(seed=0)
