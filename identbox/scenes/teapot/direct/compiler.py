@@ -12,8 +12,8 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -48,17 +48,15 @@ class Kernel:
         folder = _cache_folder()
         with _numba_settings(CACHE_DIR=str(folder)):
             self.dispatcher = numba.njit(cache=folder is not None, **_OPTIONS)(function)
+        if folder:
+            self.dispatcher._cache.load_overload = partial(_load_without_refresh, self.dispatcher._cache)
         self.run = self._first_run
 
     __call__: Any = property(attrgetter("run"))  # unlike a method, this costs no Python frame
 
     def _first_run(self, *arguments: Any) -> Any:
         with global_compiler_lock, _numba_settings(OPT=_OPTIMISATION, LOOP_VECTORIZE=False), _gc_paused():
-            signature = tuple(map(numba.typeof, arguments))
-            # `compile` would find the same code, but first import all of Numba's own implementations and
-            # SciPy's BLAS. That takes a quarter of a second, and compiled kernels need none of it.
-            self._cached = self.dispatcher._cache._load_overload(signature, self.dispatcher.targetctx)
-            compiled = self._cached.entry_point if self._cached else self.dispatcher.compile(signature)
+            compiled = self.dispatcher.compile(tuple(map(numba.typeof, arguments)))
         # Checking the types of named tuples takes as long as a small kernel, so only runs with bounds checks
         # do it.
         self.run = self.dispatcher if numba.config.BOUNDSCHECK else compiled
@@ -66,6 +64,17 @@ class Kernel:
 
 
 kernel = Kernel
+
+
+def _load_without_refresh(kernel_cache: Any, signature: Any, context: Any) -> Any:
+    """Return a kernel from Numba's cache, or None.
+
+    Numba would first import all of its own implementations and SciPy's BLAS. That takes a quarter of a
+    second, and compiled kernels need none of it.
+    """
+    with suppress(PermissionError):  # on Windows, while another process replaces the file
+        return kernel_cache._load_overload(signature, context)
+    return None
 
 
 @contextmanager
