@@ -10,7 +10,7 @@ from generation.harness import CONFIG, OUT, PARTS, ROWS_PER_SHARD, Command
 from generation.slurm_cluster import Cluster, missing_programs
 
 import identbox
-from identbox.generation import planning
+from identbox.generation import planning, run
 
 
 @pytest.fixture(scope="session")
@@ -29,6 +29,7 @@ def made_once(tmp_path_factory):
 @pytest.fixture
 def undisturbed(made_once, in_a_folder_of_its_own, monkeypatch):
     monkeypatch.setattr(planning, "rows_per_shard", lambda *_: ROWS_PER_SHARD)
+    monkeypatch.setattr(run, "_TINY_RUN_SECONDS", 0)  # so that it has a worker
     Path("balls.yaml").write_text(CONFIG)
     return made_once / OUT
 

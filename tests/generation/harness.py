@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 from identbox.cli.main import main
-from identbox.generation import planning, shards
+from identbox.generation import planning, run, shards
 
 ROWS_PER_SHARD = 200
 # Four shards: three of train and one of test.
@@ -88,6 +88,7 @@ def _run(arguments, log, trap):
             os.kill(os.getpid(), traps.pop()[2])
 
     planning.rows_per_shard = lambda *_: ROWS_PER_SHARD
+    run._TINY_RUN_SECONDS = 0  # so that it has a worker
     copy_shard = shards.copy_shard
     shards.copy_shard = lambda path, *rest: sys.audit("copy_shard", path) or copy_shard(path, *rest)
     sys.addaudithook(signal_on_event)
