@@ -253,7 +253,7 @@ class Generate(Data):
 
     config: bytes = field(repr=False)
     renderer: str
-    # What `data_key` gave when the suite began, and the code of plug-in scenes and Python mechanisms.
+    # What `data_key` gave when the suite began, and the code of plug-ins and Python mechanisms.
     content_key: str
     codes: tuple[Code, ...]
 

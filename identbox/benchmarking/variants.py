@@ -259,6 +259,8 @@ def _plan_config(context: Context, run: Run, scm: Node, point: dict[str, Node]) 
         with warnings.catch_warnings(action="ignore", category=IdentboxWarning):  # they have been shown
             config = load_config(source, Overrides(overrides=changes))
     codes += [pack_code(scene_types(config.scene)[name]) for name in plugin_scene_names(config.scene)]
+    if (engine := config.model.engine) and not engine.is_built_in:
+        codes.append(pack_code(type(engine.plugin)))
     stem = config.name if isinstance(source, Path) else Path(scm.plain().get("extends") or "config").stem
     name = (run.name or "{scm}").replace("{scm}", stem)
     swept = {key: _display_value(node) for key, node in point.items()}

@@ -158,6 +158,27 @@ def test_a_scripts_subclass_of_a_scene_runs_and_its_data_follows_what_it_reads(p
     assert identbox.bench(suite, "out", report=True).status.tolist() == ["not run"]
 
 
+def test_the_data_of_a_suite_follows_the_code_of_its_dynamics():
+    def planned_data(speed):
+        @dataclass(frozen=True)
+        class Drift(identbox.Dynamics):
+            state = property(lambda self: {"z0": 0})
+
+            def step(self, values):
+                return {"z0": values["z0"] + speed}
+
+        scm = {
+            "scene": {"type": "linear", "dim": 1},
+            "model": {"z0": "normal(0, 1)"},
+            "sequence": {"steps": 2, "dynamics": Drift()},
+            "splits": {"train": 9, "test": 9},
+        }
+        suite = read_suite({"seeds": 1, "runs": [{"scm": scm, "learners": ["raw"]}]})
+        return plan_suite(suite, "cpu").cells[0].train.data.key
+
+    assert planned_data(1) == planned_data(1) != planned_data(2)
+
+
 @pytest.mark.slow
 def test_a_cluster_is_sent_only_the_values_that_the_script_has_set(project):
     importlib.import_module("lab_plugin").TOKEN = "a secret"
