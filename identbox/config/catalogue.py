@@ -12,7 +12,13 @@ import yaml
 
 from identbox.config.lookup import bundled_configs, find_config
 
-_GROUPS = {"published": "published", "papers": "experiment", "family": "family", "worlds": "world"}
+_GROUPS = {
+    "published": "published",
+    "papers": "experiment",
+    "settings": "experiment",
+    "family": "family",
+    "worlds": "world",
+}
 
 
 @dataclass(frozen=True)
