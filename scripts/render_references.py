@@ -3,7 +3,8 @@
     python scripts/render_references.py FOLDER --seed 2                # tests/data/cycles_fresh
     python scripts/render_references.py FOLDER --seed 3 --all-factors  # tests/data/cycles_roaming
 
-An image takes about 90 CPU seconds.
+An image takes about 90 CPU seconds, or 12 with --quick. That is enough to compare two renderers, because the
+reference's noise adds the same squared error to both.
 """
 
 import argparse
@@ -41,22 +42,26 @@ def main() -> None:
     parser.add_argument(
         "--all-factors", action="store_true", help="vary camera, size, roughness and power too"
     )
+    parser.add_argument("--sets", type=int, default=1, help=f"of {POSES} poses each, from consecutive seeds")
+    parser.add_argument("--quick", action="store_true", help="take 128 samples, not 1,024")
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     scene = TeapotScene(passes=("masks",))
     factors = [
         factor.name for factor in scene.factors if arguments.all_factors or factor.name not in EXTRA_FACTORS
     ]
-    table = random_poses(arguments.seed, factors)
+    seeds = range(arguments.seed, arguments.seed + arguments.sets)
+    table = pd.concat([random_poses(seed, factors) for seed in seeds], ignore_index=True)
     arguments.folder.mkdir(parents=True)
     table.to_csv(arguments.folder / "latents.csv", index=False)
-    settings = RenderSettings("blender", "", "converged")
-    for row, pose in table.iterrows():
-        observer = Observer(scene, factors, [{"material": pose["material"]}])
-        latents = pose[factors].to_numpy(float)[None, None]
+    settings = RenderSettings("blender", "", "nearly converged" if arguments.quick else "converged")
+    for material, poses in table.groupby("material"):
+        observer = Observer(scene, factors, [{"material": material}])
+        latents = poses[factors].to_numpy(float)[:, None]
         rendered = render_rows(scene, observer, latents, settings, arguments.workers)
-        Image.fromarray(rendered["images"][0, 0]).save(arguments.folder / f"{row:06}.png", optimize=True)
-        Image.fromarray(rendered["masks"][0, 0] > 0).save(arguments.folder / f"{row:06}.mask.png")
+        for row, [image], [mask] in zip(poses.index, rendered["images"], rendered["masks"], strict=True):
+            Image.fromarray(image).save(arguments.folder / f"{row:06}.png", optimize=True)
+            Image.fromarray(mask > 0).save(arguments.folder / f"{row:06}.mask.png")
 
 
 if __name__ == "__main__":

@@ -17,9 +17,10 @@ RECIPES = {
         8, 0.6, {**_COLOUR_ONLY, "denoising_quality": "BALANCED"}, persistent=True, uses_detail_box=True
     ),
     "published": Recipe(512, 50),
-    # What the other recipes are measured against; not offered as a quality.
+    # What the other recipes are measured against. These are not offered as qualities.
     "converged": Recipe(1024, 90, {"use_denoising": False}, persistent=True),
+    "nearly converged": Recipe(128, 12, {"use_denoising": False}, persistent=True),
 }
 # Cycles picks one light a sample. Two half-power spotlights make four lights, and then a power
 # of two of stratified samples meets each light equally often, which removes most of the noise.
-WITH_TWIN_SPOTLIGHT = ("draft", "standard")
+WITH_TWIN_SPOTLIGHT = ("draft", "standard", "nearly converged")
