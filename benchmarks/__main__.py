@@ -14,6 +14,7 @@ from benchmarks import (
     explorer,
     kernels,
     models,
+    peer,
     physics,
     scale,
     speed,
@@ -46,6 +47,7 @@ PARTS: dict[str, Part] = {
     "explore": explorer.requests,
     "language": models.language,
     "mixings": models.mixings,
+    "mujoco": peer.mujoco_renderer,
     "physics": physics.physics,
     "latents": scale.latents,
     "limits": scale.limits,
@@ -74,7 +76,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--scratch", type=Path, help="a folder for temporary files; 'full' needs 16 GB")
     add("--fresh", type=Path, default=DATA / "cycles_fresh", help="poses from scripts/render_references.py")
     add("--published", type=Path, help="blender: a folder of published images with a fitted latents.csv")
-    add("--picture", type=Path, help="blender: where to save the picture of all renderers")
+    add("--picture", type=Path, help="blender, mujoco: where to save a picture of the renderers' images")
     add("--each-kernel", action="store_true", help="kernels: a row for each kernel, not for each file")
     arguments = parser.parse_intermixed_args()
     if unknown := [name for name in arguments.parts if name not in PARTS]:
