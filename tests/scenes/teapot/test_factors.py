@@ -8,7 +8,10 @@ import pytest
 from support import config, psnr, refusal
 
 import identbox
-from identbox.config.loader import load_scene
+from identbox.config.loader import load_config, load_scene
+from identbox.dataset.identity import make_observer
+from identbox.rendering.observer import render_rows
+from identbox.rendering.renderer import RenderSettings
 from identbox.scenes.teapot.factors import EXTRA_FACTORS
 from identbox.scenes.teapot.stage import stage, stage_edit_tag
 
@@ -155,10 +158,13 @@ def test_both_renderers_agree_up_to_the_ends_of_what_ranges_may_be():
         for n, camera in enumerate(cameras)
     }
     scm = config(model | dict.fromkeys(EXTRA_FACTORS[:3], 0), 1, scene, views=views)
-    blender = identbox.load(identbox.generate(scm, renderer="blender", workers=1))[0]
-    direct = identbox.stream(scm)[0]
+    direct, loaded = identbox.stream(scm)[0], load_config(scm)
+    # The standard quality's own error is 35 dB in the close-up.
+    settings = RenderSettings("blender", "", "nearly converged")
+    rendered = render_rows(loaded.scene, make_observer(loaded, "train"), direct["latents"][None], settings, 1)
+    blender = {name: array[0] for name, array in rendered.items()}
     agreement = [psnr(a, b) for a, b in zip(blender["images"], direct["images"], strict=True)]
-    assert np.mean(agreement) >= 37 and min(agreement) >= 33  # Blender's own noise is 35 dB in the close-up
+    assert np.mean(agreement) >= 40 and min(agreement) >= 36
     assert (blender["images"][0] == blender["images"][4]).all()
     assert (blender["depth"] == 0).any()
     assert (blender["masks"] == direct["masks"]).mean() > 0.9999

@@ -61,11 +61,11 @@ OFFSET, COVERED, _COVERED_FRACTION, _UNEVEN, CENTRE_COLUMNS = (field * WIDTH for
 MAP_BORDER = 2 * BLOCK_WIDTH
 
 # Up to this unevenness, a pixel's point lies at its centre rather than on a sample.
-_EVEN = 0.1
+_EVEN = 0.35
 # Unevenness is capped at this. Pixels on the outline, for which no plane is fitted, get this value too.
 _MAX_UNEVEN = 0.5
-# The weights of curvature, contrast and unevenness in the error estimate.
-_CURVATURE_WEIGHT, _CONTRAST_WEIGHT, _UNEVEN_WEIGHT = 2.2, 12.0, 0.4
+# The weights in the error estimate: of curvature and contrast, and of unevenness alone and times contrast.
+_CURVATURE_WEIGHT, _CONTRAST_WEIGHT, _UNEVEN_WEIGHT, _UNEVEN_CONTRAST_WEIGHT = 3.5, 1.0, 0.6, 16.0
 
 
 class Blocks(NamedTuple):
@@ -222,7 +222,8 @@ def _error_estimate(blocks: Blocks, block: int) -> Lanes:
             maximum(contrast, maximum(abs(before), abs(after))),
         )
     uneven = minimum(load(blocks.centres, block, _UNEVEN), _MAX_UNEVEN)
-    error = _CURVATURE_WEIGHT * curvature + uneven * (_CONTRAST_WEIGHT * contrast + _UNEVEN_WEIGHT)
+    error = _CURVATURE_WEIGHT * curvature + _CONTRAST_WEIGHT * contrast
+    error += uneven * (_UNEVEN_WEIGHT + _UNEVEN_CONTRAST_WEIGHT * contrast)
     return error * load(blocks.centres, block, _COVERED_FRACTION)
 
 

@@ -33,6 +33,7 @@ class Camera:
     """A level camera above the ground. Pixel centres have whole coordinates."""
 
     viewpoint: Viewpoint
+    location: Vector
     resolution: int
     focal_length: float  # in pixels
     pixel_width: float  # at the distance of an object at rest
@@ -84,6 +85,7 @@ def stage_camera(resolution: int, viewpoint: Viewpoint) -> Camera:
     tables = (np.array(table, np.float32) for table in (inverse, [inverse_depth], edges))
     return Camera(
         viewpoint,
+        location,
         resolution,
         focal,
         distance / focal,

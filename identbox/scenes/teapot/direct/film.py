@@ -68,8 +68,8 @@ def _add_to_neighbour(film: Film, x: int, y: int, neighbour: int, light: Lanes, 
 
 
 @formula
-def _expose_point(blocks: Blocks, block: int, lane: int, film: Film) -> None:
-    x, y = at(blocks.packets, block, X) + (lane & BLOCK_WIDTH - 1), at(blocks.packets, block, Y) + (lane >> 2)
+def _expose_point(blocks: Blocks, block: int, corner: tuple[int, int], lane: int, film: Film) -> None:
+    x, y = corner[0] + (lane & BLOCK_WIDTH - 1), corner[1] + (lane >> 2)
     light, covered = lanes(1.0), to_int(at(blocks.centres, block, COVERED + lane))
     for channel in range(3):
         light = select(to_mask(1 << channel), at(blocks.radiance, block, channel * WIDTH + lane), light)
@@ -82,8 +82,9 @@ def expose_blocks(blocks: Blocks, count: int, film: Film) -> None:
     """Add each point to its pixel and the eight neighbours."""
     for block in range(count):
         pending = bits(load(blocks.centres, block, COVERED) > 0.0)
+        corner = at(blocks.packets, block, X), at(blocks.packets, block, Y)
         while pending:
-            _expose_point(blocks, block, lowest_bit(pending), film)
+            _expose_point(blocks, block, corner, lowest_bit(pending), film)
             pending &= pending - 1
 
 

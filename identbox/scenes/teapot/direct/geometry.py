@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from identbox.common.errors import InputError
+from identbox.scenes.teapot.direct.holes import Holes, find_holes
 from identbox.scenes.teapot.direct.lanes import WIDTH
 from identbox.scenes.teapot.direct.memory import FloatTable, in_blocks, zeros
 from identbox.scenes.teapot.direct.simplification import simplify
@@ -24,7 +25,7 @@ EDGE_START, EDGE_END, EDGE_PLANES = 0, 3, 6
 
 # The error, in pixel widths, that the simplified meshes may have: for shadows on objects, and for each
 # light's shadows on the ground.
-_TOLERANCE, _GROUND_TOLERANCES = 0.55, (1.1, 2.0, 0.75)
+_TOLERANCE, _GROUND_TOLERANCES = 0.42, (1.1, 2.0, 0.75)
 _BOXES = 8 * WIDTH
 
 
@@ -53,8 +54,9 @@ class Geometry:
     """The triangles of a mesh, with its simplified versions for shadows and its bounds."""
 
     count: int
-    corner_blocks: FloatTable  # eight triangles to a row
+    corner_blocks: FloatTable  # eight triangles to a row: the corners, then their distance from the centre
     triangles: FloatTable  # [count, 24]
+    holes: Holes
     caster: Caster
     ground_casters: tuple[GroundCaster, ...]  # for each light
     boxes: FloatTable  # lower and upper corners of boxes that together enclose the mesh, eight to a row
@@ -80,11 +82,13 @@ def prepare(mesh: Mesh, pixel_width: float) -> Geometry:
     points, welded = np.unique(vertices + 0.0, axis=0, return_inverse=True)
     shadowing = points, welded.reshape(-1)[indices]
     moved, simplified, error = simplify(*shadowing, _TOLERANCE * pixel_width)
+    reach = np.linalg.norm(corners - corners.mean(axis=1, keepdims=True), axis=2).max(axis=1)
     low, high = vertices.min(axis=0), vertices.max(axis=0)
     return Geometry(
         count=len(indices),
-        corner_blocks=in_blocks(corners.reshape(-1, 9)),
+        corner_blocks=in_blocks(np.column_stack([corners.reshape(-1, 9), reach])),
         triangles=triangles,
+        holes=find_holes(*shadowing),
         caster=_caster(moved[simplified], triangles[:, HEIGHT : HEIGHT + 4], error),
         ground_casters=tuple(
             _ground_caster(*simplify(*shadowing, each * pixel_width)) for each in _GROUND_TOLERANCES

@@ -77,7 +77,10 @@ class Lighting(NamedTuple):
 
 
 class Shadows(NamedTuple):
-    """The fraction of each light that reaches the ground, on every `step`-th line."""
+    """The square root of the fraction of each light that reaches the ground, on every `step`-th line.
+
+    Interpolating the fraction itself would leave a bright ring around the core of a shadow.
+    """
 
     maps: tuple[FloatTable, ...]
     steps: tuple[int, ...]
@@ -166,14 +169,14 @@ def _places(lighting: Lighting, shadows: Shadows, y: int) -> _Places:
 
 
 @formula
-def _visible_fractions(shadows: Shadows, places: _Places, x: int) -> Vector:
+def _visible_roots(shadows: Shadows, places: _Places, x: int) -> Vector:
     return tuple(_interpolate(shadows.maps[light], places[light], MARGIN + x) for light in range(LIGHTS))
 
 
 @formula
 def _is_bare(shadows: Shadows, places: _Places, x: int) -> bool:
     """Return whether eight pixels are outside all shadows and outside the spotlight's cone."""
-    sun, area, spot = _visible_fractions(shadows, places, x)
+    sun, area, spot = _visible_roots(shadows, places, x)
     return bits(minimum(sun, area) - spot < 1.0) == 0
 
 
@@ -183,8 +186,8 @@ def _shade(
 ) -> Vector:
     (sun, area, spot), (sun_grey, area_grey, spot_grey) = (
         [
-            fraction * _interpolate(lighting.terms, places[-1], _terms_column(x, light) + part)
-            for light, fraction in enumerate(_visible_fractions(shadows, places, x))
+            root * root * _interpolate(lighting.terms, places[-1], _terms_column(x, light) + part)
+            for light, root in enumerate(_visible_roots(shadows, places, x))
         ]
         for part in (0, WIDTH)
     )

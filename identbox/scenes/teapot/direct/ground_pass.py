@@ -55,8 +55,8 @@ class GroundPass:
         )
         self._grids, self._grids_are_empty = ground_shadows.new_grids(size, samples), True
         self._maps = tuple(zeros(size + 1, width + 4 * MARGIN) for _ in range(LIGHTS))
-        self._line, self._image = zeros(1, 3 * width), zeros(size, 3 * width, np.uint8)
-        self._in_frame = self._image.reshape(size, width, 3)[:, :size]
+        self._line, self._padded = zeros(1, 3 * width), zeros(size, 3 * width, np.uint8)
+        self._in_frame = self._padded.reshape(size, width, 3)[:, :size]
         self._casts: dict[PlacedObject, list[ShadowCast]] = {}
         # The last lighting from the default viewpoint (True) and from another (False), as views often
         # alternate.
@@ -68,8 +68,9 @@ class GroundPass:
         objects: Sequence[PlacedObject],
         colours: tuple[Vector, Vector],
         film: tuple[FloatTable, Window],
-    ) -> NDArray[np.uint8]:
-        """Return the image, with the objects' film over the ground. The next call overwrites it."""
+        out: NDArray[np.uint8],
+    ) -> None:
+        """Write the image into `out`, with the objects' film over the ground."""
         if not self._grids_are_empty:  # the last image was interrupted
             ground_shadows.empty(self._grids[SUN][1])
         self._grids_are_empty = False
@@ -85,10 +86,11 @@ class GroundPass:
             window = ground_shadows.sum_layers(grid, light == SPOT, self._maps[light])
         self._grids_are_empty = True
         ground.light_ground(lighting, lights, SPOT, window)
-        ground.finish_image(
-            lighting, ground.Shadows(self._maps, steps), colours, film, self._line, self._image
-        )
-        return self._in_frame
+        shadows, is_padded = ground.Shadows(self._maps, steps), self._size % WIDTH
+        image = self._padded if is_padded else out.reshape(self._size, -1)
+        ground.finish_image(lighting, shadows, colours, film, self._line, image)
+        if is_padded:
+            out[...] = self._in_frame
 
     def _lighting(self, camera: Camera) -> ground.Lighting:
         """Return the lighting for a camera. It is cached, because the sun and the area light never move."""

@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from identbox.scenes.teapot.direct.compiler import kernel
+from identbox.scenes.teapot.direct.compiler import inline, kernel
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.lanes import (
+    ALL_LANES,
     WIDTH,
     Lanes,
     Mask,
@@ -21,7 +22,6 @@ from identbox.scenes.teapot.direct.lanes import (
     bits,
     ceil,
     floor,
-    get_lane,
     lane_max,
     lanes,
     maximum,
@@ -30,6 +30,7 @@ from identbox.scenes.teapot.direct.lanes import (
     select,
     sqrt,
     to_int,
+    to_mask,
 )
 from identbox.scenes.teapot.direct.lights import (
     CONE_BLEND,
@@ -68,6 +69,7 @@ from identbox.scenes.teapot.direct.vectors import (
     store_vector,
     subtract,
     transform,
+    translation,
     vector_at,
     zero,
 )
@@ -106,8 +108,8 @@ class Workspace(NamedTuple):
     """Scratch tables for `project_outline`."""
 
     groups: FloatTable
-    queue: IntTable  # of an edge's number times eight, plus a group's
-    strokes: FloatTable
+    queue: IntTable  # of strokes: a number, and later a byte with the lanes that have rows left
+    strokes: FloatTable  # a stroke's number is eight times its edge's in the chunk, plus its group's
 
 
 class _Stroke(NamedTuple):
@@ -118,13 +120,12 @@ class _Stroke(NamedTuple):
     x: Lanes  # where it crosses `row`
     slope: Lanes
     layers: Lanes
-    first_point: Lanes
 
 
 def new_grids(size: int, samples: Sequence[FloatTable]) -> list[dict[int, Grid]]:
     """Return a grid for each light and each step. All of them share the same memory."""
     counts, extent = zeros(1, size * (size + 1) * COUNTERS, np.int8), zeros(4, WIDTH) - np.inf
-    lists = zeros(2, (max(_CHUNK * WIDTH, 2 * size) + 1) * WIDTH, np.int32), set_bits()
+    lists = zeros(2, (max(_CHUNK * WIDTH, 2 * size) + 2) * WIDTH, np.int32), set_bits()
     return [
         {
             step: Grid(counts, extent, *lists, each, step, (size + step - 2) // step + 1)
@@ -174,20 +175,29 @@ def _store_extent(grid: Grid, extent: Extent) -> None:
 
 @formula
 def _cross_row(
-    grid: Grid, tally: _Tally, first: int, x: Lanes, row: Lanes, layers: Lanes, active: Mask
+    grid: Grid, tally: _Tally, first: int, x: Lanes, row: Lanes, layers: Lanes, chosen: int
 ) -> _Tally:
-    """List the layers that eight points, from `first` on, add to a row from `x` on."""
-    column, (listed, extent) = clamp(ceil(x), 0, grid.cells), tally
+    """List the layers that the chosen of eight points, from `first` on, add to a row from `x` on."""
+    column, (listed, extent), active = clamp(ceil(x), 0, grid.cells), tally, to_mask(chosen)
     cell = select(active, row * (grid.cells + 1) + column, 0.0)
-    append_changes(grid.changes, listed, grid.set_bits, bits(active), cell, first, layers)
+    append_changes(grid.changes, listed, grid.set_bits, chosen, cell, first, layers)
     column, row = select(active, column, np.nan), select(active, row, np.nan)  # which `maximum` passes over
-    return listed + bit_count(bits(active)), tuple(map(maximum, (-column, -row, column, row), extent))
+    return listed + bit_count(chosen), tuple(map(maximum, (-column, -row, column, row), extent))
 
 
 @formula
-def _apply_change(grid: Grid, index: int) -> None:
-    place = at(grid.changes, 0, index)
-    put(grid.counters, 0, place, at(grid.counters, 0, place) + at(grid.changes, 1, index))
+def _apply_eight(grid: Grid, first: int) -> None:
+    places = [at(grid.changes, 0, first + i) for i in range(WIDTH)]
+    for i, place in enumerate(places):
+        put(grid.counters, 0, place, at(grid.counters, 0, place) + at(grid.changes, 1, first + i))
+
+
+@inline
+def _apply_changes(grid: Grid, count: int) -> None:
+    """Add the listed changes to the counters, eight at a time. Changes of 0 pad the list."""
+    append_changes(grid.changes, count, grid.set_bits, 0, lanes(0.0), 0, lanes(0.0))
+    for first in range(0, count, WIDTH):
+        _apply_eight(grid, first)
 
 
 @formula
@@ -224,23 +234,36 @@ def _stroke(outline: FloatTable, edge: int, grid: Grid, groups: FloatTable, grou
     per_fall = 1.0 / (a[2] * below_b - b[2] * below_a)
     x, slope = (a[0] * below_b - b[0] * below_a) * per_fall, (b[0] * a[2] - a[0] * b[2]) * per_fall
     layers = select(row_b > row_a, 1.0, -1.0) * at(outline, edge, LAYERS + group)
-    return _Stroke(row, maximum(row_a, row_b), x, slope, layers, lanes(group * WIDTH))
+    return _Stroke(row, maximum(row_a, row_b), x, slope, layers)
 
 
 @formula
-def _append_stroke(strokes: FloatTable, count: int, stroke: _Stroke) -> int:
-    """Append a stroke if any of it is left, without a branch."""
+def _keep_stroke(space: Workspace, index: int, entry: int, stroke: _Stroke) -> None:
+    """Store a stroke, and put its lanes that have rows left into its entry in the queue."""
     for field, value in enumerate(stroke):
-        store(strokes, count, field * WIDTH, value)
-    return count + to_int(bits(stroke.row <= stroke.last_row) != 0)
+        store(space.strokes, entry >> WIDTH, field * WIDTH, value)
+    put(space.queue, 0, index, entry & ~ALL_LANES | bits(stroke.row <= stroke.last_row))
 
 
 @formula
-def _draw_row(grid: Grid, tally: _Tally, strokes: FloatTable, index: int) -> tuple[_Tally, _Stroke]:
-    stroke = _Stroke(*(load(strokes, index, field * WIDTH) for field in range(len(_Stroke._fields))))
-    first, active = to_int(get_lane(stroke.first_point, 0)), stroke.row <= stroke.last_row
-    tally = _cross_row(grid, tally, first, stroke.x, stroke.row, stroke.layers, active)
-    return tally, stroke._replace(row=stroke.row + 1.0, x=stroke.x + stroke.slope)
+def _draw_row(grid: Grid, tally: _Tally, space: Workspace, index: int) -> _Tally:
+    entry = at(space.queue, 0, index)
+    stroke = _Stroke(
+        *(load(space.strokes, entry >> WIDTH, field * WIDTH) for field in range(len(_Stroke._fields)))
+    )
+    _keep_stroke(space, index, entry, stroke._replace(row=stroke.row + 1.0, x=stroke.x + stroke.slope))
+    first = (entry >> WIDTH & 7) * WIDTH
+    return _cross_row(grid, tally, first, stroke.x, stroke.row, stroke.layers, entry & ALL_LANES)
+
+
+@inline
+def _drop_finished(queue: IntTable, count: int) -> int:
+    left = 0
+    for index in range(count):
+        entry = at(queue, 0, index)
+        put(queue, 0, left, entry)
+        left += entry & ALL_LANES != 0
+    return left
 
 
 @kernel
@@ -253,46 +276,61 @@ def project_outline(cast: ShadowCast, edges: int, grid: Grid, space: Workspace) 
         _aim_group(cast, grid, space.groups, group)
     extent = _load_extent(grid)
     for start in range(0, edges, _CHUNK):
-        queued = pending = 0
-        for edge in range(start, minimum(start + _CHUNK, edges)):
-            groups = bits(abs(load(cast.outline, edge, LAYERS)) > 0.0)
-            append_row(space.queue, 0, queued, grid.set_bits, groups, edge * WIDTH)
-            queued += bit_count(groups)
-        for index in range(queued):
-            entry = at(space.queue, 0, index)
-            pending = _append_stroke(
-                space.strokes, pending, _stroke(cast.outline, entry >> 3, grid, space.groups, entry & 7)
-            )
+        pending = 0
+        for edge in range(minimum(_CHUNK, edges - start)):
+            groups = bits(abs(load(cast.outline, start + edge, LAYERS)) > 0.0)
+            append_row(space.queue, 0, pending, grid.set_bits, groups, edge * WIDTH)
+            pending += bit_count(groups)
+        for index in range(pending):
+            number = at(space.queue, 0, index)
+            stroke = _stroke(cast.outline, start + (number >> 3), grid, space.groups, number & 7)
+            _keep_stroke(space, index, number << WIDTH, stroke)
         while pending:
-            left, tally = 0, (0, extent)
+            pending, tally = _drop_finished(space.queue, pending), (0, extent)
             for index in range(pending):
-                tally, rest = _draw_row(grid, tally, space.strokes, index)
-                left = _append_stroke(space.strokes, left, rest)
-            for index in range(tally[0]):
-                _apply_change(grid, index)
-            pending, extent = left, tally[1]
+                tally = _draw_row(grid, tally, space, index)
+            _apply_changes(grid, tally[0])
+            extent = tally[1]
     _store_extent(grid, extent)
 
 
+class _Cones(NamedTuple):
+    """The cones of eight points of the spotlight, as the grid sees them.
+
+    For the cell (x, y), the ray from the light is a positive multiple of start + x × pace + y × descent.
+    """
+
+    start: Vector
+    pace: Vector
+    descent: Vector
+    axis: Vector
+    cos2: Lanes
+
+
 @formula
-def _in_cone(
-    grid: Grid, first: int, row: int, lights: FloatTable, from_screen: FloatTable, inverse_depth: FloatTable
-) -> tuple[Lanes, Lanes, Mask]:
-    """Return where a row enters and leaves the cones of eight points, and whether it meets them."""
-    axis, (jitter_x, jitter_y) = emitter(lights, SPOT, zero()).axis, _jitter(grid, first)
-    y = jitter_y + row * grid.step
-    depth = 1.0 / (y * at(inverse_depth, 0, 1) + at(inverse_depth, 0, 2))
-    # From the light to the row's cell x is start + x × pace.
-    start = transform(from_screen, (jitter_x * depth, y * depth, depth))
-    start = subtract(start, _light_points(grid, first, lights, SPOT, CONE_STRETCH))
-    pace = tuple(at(from_screen, part, 0) * (depth * grid.step) for part in range(3))
-    cosine = CONE_COSINE + CONE_BLEND * load(grid.samples, IN_BLEND, first)
+def _cones(
+    grid: Grid, first: int, lights: FloatTable, from_screen: FloatTable, inverse_depth: FloatTable
+) -> _Cones:
+    to_eye = subtract(translation(from_screen), _light_points(grid, first, lights, SPOT, CONE_STRETCH))
+    across, down, corner = (
+        add_scaled([lanes(at(from_screen, row, i)) for row in range(3)], to_eye, at(inverse_depth, 0, i))
+        for i in range(3)
+    )
+    (x, y), cosine = _jitter(grid, first), CONE_COSINE + CONE_BLEND * load(grid.samples, IN_BLEND, first)
+    start, axis = add_scaled(add_scaled(corner, across, x), down, y), emitter(lights, SPOT, zero()).axis
+    return _Cones(start, scale(across, grid.step), scale(down, grid.step), axis, cosine * cosine)
+
+
+@formula
+def _in_cones(cones: _Cones, row: int) -> tuple[Lanes, Lanes, Mask]:
+    """Return where a row enters and leaves the cones, and whether it meets them."""
+    start, (_, pace, _, axis, cos2) = add_scaled(cones.start, cones.descent, lanes(row)), cones
     # Inside: (axis · ray)² - cosine² |ray|² = a x² + 2 b x + c is positive, and so is axis · ray.
-    ahead, gain, cos2 = dot(axis, start), dot(axis, pace), cosine * cosine
+    ahead, gain = dot(axis, start), dot(axis, pace)
     a = gain * gain - cos2 * dot(pace, pace)
     b = gain * ahead - cos2 * dot(pace, start)
     discriminant = b * b - a * (ahead * ahead - cos2 * dot(start, start))
-    per_a = 1.0 / select(abs(a) > 1e-12, a, -1e-12)
+    per_a = 1.0 / select(abs(a) > 1e-14, a, -1e-14)
     middle, half = -b * per_a, sqrt(maximum(discriminant, 0.0)) * abs(per_a)
     closed = per_a < 0.0  # otherwise the row enters the cone and never leaves
     enter = select(closed, middle - half, select(gain > 0.0, middle + half, -np.inf))
@@ -307,14 +345,15 @@ def open_cone(
     """Remove one layer inside the spotlight's cone. Each point has its own cone, which softens the edge."""
     extent = _load_extent(grid)
     for first in range(0, COUNTERS, WIDTH):
-        tally = 0, extent
+        tally, cones = (0, extent), _cones(grid, first, lights, from_screen, ground_inverse_depth)
         for row in range(grid.cells):
-            enter, leave, active = _in_cone(grid, first, row, lights, from_screen, ground_inverse_depth)
+            enter, leave, active = _in_cones(cones, row)
             if bits(active):
-                tally = _cross_row(grid, tally, first, enter, lanes(row), lanes(-1.0), active)
-                tally = _cross_row(grid, tally, first, leave, lanes(row), lanes(1.0), active)
-        for index in range(tally[0]):
-            _apply_change(grid, index)
+                tally = _cross_row(
+                    grid, tally, first, enter, lanes(row), select(active, -1.0, 0.0), ALL_LANES
+                )
+                tally = _cross_row(grid, tally, first, leave, lanes(row), select(active, 1.0, 0.0), ALL_LANES)
+        _apply_changes(grid, tally[0])
         extent = tally[1]
     _store_extent(grid, extent)
 
@@ -329,7 +368,7 @@ def _take_extent(grid: Grid) -> Window:
 
 @kernel
 def sum_layers(grid: Grid, outside: bool, lit: FloatTable) -> Window:
-    """Write the light's map into `lit`, and leave the grid empty.
+    """Write the light's map (see `Shadows`) into `lit`, and leave the grid empty.
 
     Each row starts with one layer if `outside` is true. Return the window of pixels in which the map may
     differ from that start. It can reach past the frame.
@@ -343,9 +382,9 @@ def sum_layers(grid: Grid, outside: bool, lit: FloatTable) -> Window:
         layers, before = counters(outside), elsewhere
         for column in range(left, right):
             layers = drain(grid.counters, row * (grid.cells + 1) + column, layers)
-            fraction = lanes(count_zeros(layers)) * (1 / COUNTERS)
+            root = sqrt(lanes(count_zeros(layers)) * (1 / COUNTERS))
             # The next store overwrites the lanes from `step` on.
-            store(lit, row, MARGIN + (column - 1) * step, before + (fraction - before) * between)
-            before = fraction
+            store(lit, row, MARGIN + (column - 1) * step, before + (root - before) * between)
+            before = root
         store(lit, row, MARGIN + (right - 1) * step, elsewhere)
     return (left - 1) * step, (top - 1) * step, right * step, bottom * step

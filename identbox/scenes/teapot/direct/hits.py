@@ -1,7 +1,7 @@
 """Intersection tests between a packet's shadow rays and one triangle, by barycentric weights."""
 
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,18 +13,18 @@ from identbox.scenes.teapot.direct.lanes import (
     Mask,
     bits,
     get_lane,
+    intersection,
     lanes,
-    maximum,
-    minimum,
     ramp,
     select,
-    to_int,
+    union,
 )
 from identbox.scenes.teapot.direct.lights import Emitter
 from identbox.scenes.teapot.direct.memory import (
     FloatTable,
     at,
 )
+from identbox.scenes.teapot.direct.packets import PAIRS, Batch, place_on_light
 from identbox.scenes.teapot.direct.vectors import (
     Vector,
     add,
@@ -39,6 +39,10 @@ from identbox.scenes.teapot.direct.vectors import (
 )
 
 _MAPS = HEIGHT, SECOND_WEIGHT, THIRD_WEIGHT
+
+# The state of some rays, with lanes for each. The sign bit is set while a ray is free. A ray misses a
+# triangle if one of its weights is negative, so bitwise operations can test and combine them.
+Rays: TypeAlias = tuple[Lanes, ...]
 
 
 class Beam(NamedTuple):
@@ -73,19 +77,15 @@ def _weights(start: Vector, sign: Lanes, end: Vector, is_point: bool = True) -> 
 
 @formula
 def hit_pixel(
-    triangles: FloatTable, triangle: int, beam: Beam, ends: tuple[Vector, Vector], before: tuple[Lanes, Lanes]
-) -> tuple[Lanes, ...]:
-    """Test a pair of rays against a triangle, and return their updated results.
-
-    A ray's result is the maximum, over the triangles so far, of the smallest weight. The ray is blocked if
-    that is 0 or more.
-    """
-    (start, sign, apart), deepest = _seen_from(triangles, triangle, beam), []
-    for end, best in zip(ends, before, strict=True):
+    triangles: FloatTable, triangle: int, beam: Beam, ends: tuple[Vector, Vector], before: Rays
+) -> Rays:
+    """Test a pair of rays against a triangle, and return their new state."""
+    (start, sign, apart), rays = _seen_from(triangles, triangle, beam), []
+    for end, free in zip(ends, before, strict=True):
         there = tuple(affine(triangles, triangle, column, end) for column in _MAPS)
         beyond = select(apart, -sign * there[0], -1.0)
-        deepest.append(maximum(reduce(minimum, (*_weights(start, sign, there), beyond)), best))
-    return tuple(deepest)
+        rays.append(intersection(reduce(union, (*_weights(start, sign, there), beyond)), free))
+    return tuple(rays)
 
 
 @formula
@@ -102,13 +102,12 @@ def note_triangle(
     beam: Beam,
     light: tuple[Lanes, ...],
     is_square: bool,
-    group: int,
     noted: FloatTable,
-    count: int,
+    row: int,
 ) -> int:
-    """Store a triangle's weights at the light's centre, and their slopes, in row `count` of `noted`.
+    """Store a triangle's weights at the light's centre, and their slopes, in a row of `noted`.
 
-    Return `count + 1` if the triangle may hide some of the light, and otherwise `count`.
+    Return the lanes for which the triangle may hide some of the light.
     """
     start, sign, possible = _seen_from(triangles, triangle, beam)
     mapped = [
@@ -123,18 +122,19 @@ def note_triangle(
         possible &= middle * abs(middle) + lanes(select(is_square, 2.0, 1.0)) * (x * x + y * y) >= 0.0
     weights[0] = select(possible, weights[0][0], -np.inf), *weights[0][1:]
     for corner, three in enumerate(weights):
-        store_vector(noted, count, 3 * corner * WIDTH, three)
-    return count + to_int(bits(possible) & group != 0)
+        store_vector(noted, row, 3 * corner * WIDTH, three)
+    return bits(possible)
 
 
 @formula
-def hit_block(
-    noted: FloatTable, row: int, place: tuple[Lanes, Lanes], before: tuple[Lanes, Lanes]
-) -> tuple[Lanes, ...]:
-    """Test a pair of rays as `hit_pixel` does, against a triangle that `note_triangle` stored."""
+def hit_block(noted: FloatTable, row: int, batch: Batch, first_ray: int, light: int, before: Rays) -> Rays:
+    """Test all rays of a block against a triangle that `note_triangle` stored, and return their new state."""
     middles, across, up = zip(
         *(load_vector(noted, row, 3 * corner * WIDTH) for corner in range(3)), strict=True
     )
-    offsets = add_scaled(scale(across, place[0]), up, place[1])
-    both = add(middles, offsets), subtract(middles, offsets)
-    return tuple(maximum(reduce(minimum, weights), best) for weights, best in zip(both, before, strict=True))
+    misses = []
+    for pair in range(PAIRS):
+        x, y = place_on_light(batch, first_ray + pair, light)
+        offsets = add_scaled(scale(across, x), up, y)
+        misses += reduce(union, add(middles, offsets)), reduce(union, subtract(middles, offsets))
+    return tuple(map(intersection, misses, before))

@@ -1,11 +1,21 @@
-"""The irradiance at a packet's points: in closed form if the whole light arrives, and otherwise by rays."""
+"""The irradiance at a packet's points: by rays in shadows and close to a light, otherwise in closed form."""
 
+import math
 from typing import NamedTuple
 
 from identbox.scenes.teapot.direct.compiler import inline
 from identbox.scenes.teapot.direct.formulas import formula
-from identbox.scenes.teapot.direct.lanes import Lanes, lanes, maximum, select, sqrt, to_mask
-from identbox.scenes.teapot.direct.lights import AREA, CONE_STRETCH, Emitter, by_light, falloff
+from identbox.scenes.teapot.direct.lanes import Lanes, bits, lanes, maximum, select, sqrt, to_mask
+from identbox.scenes.teapot.direct.lights import (
+    AREA,
+    CONE_BLEND,
+    CONE_COSINE,
+    CONE_STRETCH,
+    Emitter,
+    by_light,
+    falloff,
+    is_close,
+)
 from identbox.scenes.teapot.direct.materials import GRAZING
 from identbox.scenes.teapot.direct.memory import at
 from identbox.scenes.teapot.direct.packets import (
@@ -86,15 +96,34 @@ def _pair_irradiance(
     return both
 
 
+@formula
+def _within_cone(seen: Emitter, normal: Vector, unshadowed: Incidence) -> Lanes:
+    """Return the spotlight's irradiance near the cone's edge, which hides a segment of its disc."""
+    per_distance2 = 1.0 / dot(seen.centre, seen.centre)
+    direction, size2 = scale(seen.centre, sqrt(per_distance2)), dot(seen.across, seen.across) * per_distance2
+    cosine = -dot(direction, seen.axis)
+    # Half the range of the cosine over the disc, widened to have the variance of the cone's blend as well.
+    per_half = 1.0 / sqrt((1.0 - cosine * cosine) * size2 + CONE_BLEND**2 / 5)
+    x = clamp((cosine * (1.0 - 0.25 * size2) - (CONE_COSINE + CONE_BLEND / 2)) * per_half, -1.0, 1.0)
+    inside = 0.5 + x * (0.6366 - x * x * (0.0887 + x * x * 0.0479))  # a fit to the segment's area
+    # The part that shines lies to one side of the centre, so the surface faces it more or less.
+    tilt = -dot(normal, add_scaled(direction, seen.axis, cosine)) * size2 * per_half
+    moment = (1.0 - x * x) * sqrt(1.0 - x * x) * (2 / (3 * math.pi))
+    return unshadowed.irradiance * maximum(inside + moment * tilt / maximum(unshadowed.cosine, 0.05), 0.0)
+
+
 @inline
 def shadowed_irradiance(
     batch: Batch, packet: int, light: int, seen: Emitter, normal: Vector, unshadowed: Incidence
 ) -> Lanes:
     """Return the irradiance with shadows and the cone, as it would be on a surface that faces the light."""
     lit_lanes, irradiance = lanes_for(batch, packet, LIT, light), unshadowed.irradiance
-    if lit_lanes & (lanes_for(batch, packet, SHADOWED, light) | lanes_for(batch, packet, CROSSED, light)):
+    shadowed, crossed = lanes_for(batch, packet, SHADOWED, light), lanes_for(batch, packet, CROSSED, light)
+    if lit_lanes & (shadowed | crossed & bits(is_close(seen))):
         (first, pairs), irradiance = ray_rows(batch, packet), lanes(0.0)
         for pair in range(pairs):
             irradiance += _pair_irradiance(batch, packet, light, seen, normal, first, pair)
         irradiance *= 0.5 / lanes(pairs)
+    elif lit_lanes & crossed:
+        irradiance = _within_cone(seen, normal, unshadowed)
     return select(to_mask(lit_lanes), irradiance / unshadowed.cosine, 0.0)

@@ -256,6 +256,13 @@ def union(a: Lanes, b: Lanes) -> Lanes:
 
 
 @formula
+def intersection(a: Lanes, b: Lanes) -> Lanes:
+    """Return the bitwise and."""
+    both = (builder().bitcast(each.code, INTEGERS) for each in (a, b))
+    return Value(LANES, builder().bitcast(builder().and_(*both), FLOATS))
+
+
+@formula
 def has_sign(x: Lanes) -> Mask:
     """Return the mask of lanes whose sign bit is set. After `union`, this tests several numbers at once."""
     return Value(

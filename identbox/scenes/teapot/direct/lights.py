@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from identbox.scenes.teapot.direct.formulas import formula
-from identbox.scenes.teapot.direct.lanes import Lanes, lanes, select
+from identbox.scenes.teapot.direct.lanes import Lanes, Mask, lanes, select
 from identbox.scenes.teapot.direct.memory import FloatTable
 from identbox.scenes.teapot.direct.vectors import Vector, add_scaled, clamp, dot, scale, subtract, vector_at
 from identbox.scenes.teapot.stage import stage
@@ -39,6 +39,7 @@ CONE_STRETCH = 1 / CONE_COSINE
 _SUN_DISC, _AREA_HALF = SUN_DISTANCE * math.tan(_SUN_RADIUS), stage().area_light.size / 2
 _SPOT_RADIUS = stage().spotlight.radius
 WIDTHS = 2 * _SUN_DISC, 2 * _AREA_HALF, 2 * _SPOT_RADIUS
+_FAR_RADII = 4.0
 _SPOT_ROWS = struct.Struct(f"{3 * LIGHT_ROWS}d")
 
 
@@ -104,6 +105,13 @@ def height_range(light: Emitter, normal: Vector) -> tuple[Lanes, Lanes]:
 def by_light(light: int, sun: float, area: float, spot: float) -> Lanes:
     """Return the one of three values that belongs to the light."""
     return lanes(select(light == SUN, sun, select(light == AREA, area, spot)))
+
+
+@formula
+def is_close(seen: Emitter) -> Mask:
+    """Return where a light is too close to be taken as one point."""
+    ahead = dot(seen.centre, seen.axis)
+    return ahead * ahead < _FAR_RADII**2 * dot(seen.across, seen.across)
 
 
 @formula

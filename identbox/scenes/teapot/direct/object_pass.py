@@ -131,8 +131,7 @@ class ObjectPass:
     def _rasterise(self, camera: Camera, objects: Sequence[PlacedObject], samples: Samples) -> None:
         raster.clear_to_ground(samples, camera.ground_inverse_depth)
         for placed in objects:
-            corners = placed.geometry.corner_blocks
-            raster.rasterise(corners, placed.triangle_ids[0], placed.to_screen, samples, self._raster_space)
+            raster.rasterise(placed.view, samples, self._raster_space)
 
     def _shade(
         self,

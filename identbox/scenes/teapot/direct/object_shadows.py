@@ -1,7 +1,8 @@
 """Shadows on objects: sixteen rays from each pixel to each light, in pairs to opposite points of it.
 
-A packet's rays to a light share one walk of the tree. Each triangle that the walk finds is tested against
-eight rays at once. Everything here is in the space of one object, the caster.
+A packet's rays to a light form a beam, which walks the tree as one. Each step of a walk waits for the last,
+so many beams take their steps in turn. Each triangle that a beam finds is tested against eight rays at once.
+Everything here is in the space of one object, the caster.
 """
 
 from functools import reduce
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from identbox.scenes.teapot.direct.compiler import inline, kernel
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.geometry import Caster
-from identbox.scenes.teapot.direct.hits import Beam, hit_block, hit_pixel, light_as_lanes, note_triangle
+from identbox.scenes.teapot.direct.hits import Beam, Rays, hit_block, hit_pixel, light_as_lanes, note_triangle
 from identbox.scenes.teapot.direct.lanes import (
     ALL_LANES,
     WIDTH,
@@ -21,10 +22,10 @@ from identbox.scenes.teapot.direct.lanes import (
     bit_count,
     bits,
     get_lane,
+    has_sign,
     lanes,
     lowest_bit,
     minimum,
-    select,
     sqrt,
     to_int,
     to_mask,
@@ -68,6 +69,7 @@ from identbox.scenes.teapot.direct.vectors import (
     dot,
     load_vector,
     scale,
+    store_vector,
     zero,
 )
 
@@ -76,19 +78,29 @@ _CLEARANCE = 2e-4
 # Cycles' default Geometry Offset: at lower cosines, rays start from the smooth surface.
 _TERMINATOR = 0.1
 
-# Rows of `queues`.
-_NODES, _TRIANGLES = 0, 1
+# Beams walk the tree once at least this many are waiting. Each lane of a packet can add one for each light.
+_WAITING = 32
+_MAX_BEAMS = _WAITING + LIGHTS * WIDTH
+# Columns of `beams`. _GROUP has a bit for each of the beam's lanes, and _FOUND counts its triangles.
+_PACKET, _LIGHT, _GROUP, _HORIZON_ROW, _FOUND, _BEAM_COLUMNS = range(6)
+# Columns of `starts`: where the rays start, and the keys that a triangle must exceed to matter.
+_START, _KEYS = 0, 3 * WIDTH
+# Rows of `steps`. A step is a node in its low bits, and a beam in the others.
+_STEP, _CHILDREN, _NODE_BITS = 0, 1, 24
 # A block tests up to this many triangles before it looks whether any ray is left.
-_NOTED = 16
+_NOTED = 8
 
 
 class Workspace(NamedTuple):
-    """Scratch tables for `trace`."""
+    """Scratch tables for `trace`. The first three have a row for each waiting beam."""
 
-    queues: IntTable
+    beams: IntTable
+    starts: FloatTable
+    found: IntTable  # triangles
+    steps: IntTable  # a queue
     set_bits: IntTable
-    # The children that a packet can see of its own mesh: a byte a horizon node, and one for all others.
-    # The packets follow row 0, which has all children, and serves for any other mesh.
+    # What a packet can see of its own mesh: its horizon, and a byte for all later nodes.
+    # The packets follow row 0, which has everything, and serves for any other mesh.
     visible: NDArray[np.uint8]
     visible_lanes: FloatTable  # the same memory
     noted: FloatTable  # a row for each triangle that a block tests: see `note_triangle`
@@ -98,8 +110,16 @@ def new_workspace(packets: int, max_nodes: int, max_triangles: int) -> Workspace
     """Allocate the scratch tables for a batch of `packets` packets and the largest mesh."""
     visible = zeros(packets + 1, HORIZON_NODES + 4 * WIDTH, np.uint8)
     visible[:] = ALL_LANES
-    queues = zeros(2, max(max_nodes, max_triangles) + WIDTH, np.int32)
-    return Workspace(queues, set_bits(), visible, visible.view(np.float32), zeros(_NOTED + 1, 9 * WIDTH))
+    return Workspace(
+        zeros(_MAX_BEAMS, _BEAM_COLUMNS, np.int32),
+        zeros(_MAX_BEAMS, _KEYS + WIDTH),
+        zeros(_MAX_BEAMS, max_triangles + WIDTH, np.int32),
+        zeros(2, _MAX_BEAMS * max_nodes + WIDTH, np.int32),
+        set_bits(),
+        visible,
+        visible.view(np.float32),
+        zeros(_NOTED, 9 * WIDTH),
+    )
 
 
 @formula
@@ -115,15 +135,14 @@ def _merge_horizons(points: FloatTable, packet: int, mesh: Caster, space: Worksp
 
 
 @formula
-def _make_beam(points: FloatTable, packet: int, lights: FloatTable, light: int, error: float) -> Beam:
+def _ray_starts(points: FloatTable, packet: int, lights: FloatTable, light: int) -> Vector:
     position, flat = load_vector(points, packet, POSITION), load_vector(points, packet, FLAT_NORMAL)
     seen = emitter(lights, light, position)
     cosine = dot(flat, seen.centre) / sqrt(dot(seen.centre, seen.centre))
     lift = load(points, packet, BULGE) * clamp(2.0 - cosine * (1 / _TERMINATOR), 0.0, 1.0)
-    start = add_scaled(
+    return add_scaled(
         add_scaled(position, flat, lanes(_CLEARANCE)), load_vector(points, packet, NORMAL), lift
     )
-    return Beam(start, scale(flat, lanes(error)), emitter(lights, light, zero()))
 
 
 @formula
@@ -134,125 +153,154 @@ def _close_lanes(position: Vector, pending: int, span: float) -> int:
 
 
 @formula
-def _min_keys(fitted: LightBoxes, light: int, beam: Beam, group: int) -> tuple[Lanes, ...]:
-    keys, _ = light_keys(fitted.frames, light, beam.start)
-    minima = -max_keys(tuple(-key for key in keys), to_mask(group))
-    return tuple(lanes(get_lane(minima, key)) for key in range(KEYS))
+def _add_beam(
+    space: Workspace, row: int, packet: int, light: int, group: int, horizon: int, start: Vector
+) -> None:
+    for column, value in {
+        _PACKET: packet,
+        _LIGHT: light,
+        _GROUP: group,
+        _HORIZON_ROW: horizon,
+        _FOUND: 0,
+    }.items():
+        put(space.beams, row, column, value)
+    store_vector(space.starts, row, _START, start)
+    put(space.steps, _STEP, row, row << _NODE_BITS)
 
 
 @formula
-def _queue_children(
-    mesh: Caster, node: int, children: int, space: Workspace, nodes: int, found: int
-) -> tuple[int, int]:
-    """Queue a node's children as nodes or as triangles, and return the lengths of both queues.
-
-    To avoid a branch, both queues are written, but only the right one grows.
-    """
-    first, leaves = at(mesh.links, node, FIRST_CHILD), bit_count(children) * at(mesh.links, node, IS_LEAF)
-    append_row(space.queues, _TRIANGLES, found, space.set_bits, children, first)
-    append_row(space.queues, _NODES, nodes, space.set_bits, children, first)
-    return nodes + bit_count(children) - leaves, found + leaves
-
-
-@formula
-def _mark_blocked(
-    batch: Batch, packet: int, light: int, pair: int, deepest: tuple[Lanes, Lanes], group: int
-) -> int:
-    """Mark a pair's blocked rays, and return the lanes in which at least one ray is still free."""
-    before = [at(batch.blocked, packet, blocked_column(light, pair) + ray) for ray in range(2)]
-    first, second = (held | bits(depth >= 0.0) & group for held, depth in zip(before, deepest, strict=True))
-    put(batch.blocked, packet, blocked_column(light, pair), first)
-    put(batch.blocked, packet, blocked_column(light, pair) + 1, second)
-    put(
-        batch.packets,
-        packet,
-        SHADOWED,
-        at(batch.packets, packet, SHADOWED) | (first | second) << light * WIDTH,
+def _find_keys(fitted: LightBoxes, space: Workspace, beam: int) -> None:
+    keys, _ = light_keys(
+        fitted.frames, at(space.beams, beam, _LIGHT), load_vector(space.starts, beam, _START)
     )
-    return group & ~(first & second)
+    minima = -max_keys(tuple(-key for key in keys), to_mask(at(space.beams, beam, _GROUP)))
+    store(space.starts, beam, _KEYS, minima)
 
 
 @formula
-def _clear_rays(batch: Batch, packet: int, light: int) -> None:
-    for ray in range(2 * PAIRS):
-        put(batch.blocked, packet, blocked_column(light, 0) + ray, 0)
+def _keys(space: Workspace, beam: int) -> tuple[Lanes, ...]:
+    return tuple(lanes(at(space.starts, beam, _KEYS + key)) for key in range(KEYS))
+
+
+@formula
+def _test_children(fitted: LightBoxes, space: Workspace, index: int) -> None:
+    """Note the children of a step's node that its beam may meet."""
+    step = at(space.steps, _STEP, index)
+    beam, node = step >> _NODE_BITS, step & 2**_NODE_BITS - 1
+    children = children_above(fitted.boxes, node, at(space.beams, beam, _LIGHT), _keys(space, beam))
+    seen = at(space.visible, at(space.beams, beam, _HORIZON_ROW), minimum(node, HORIZON_NODES))
+    put(space.steps, _CHILDREN, index, children & seen)
+
+
+@formula
+def _queue_children(mesh: Caster, space: Workspace, index: int, queued: int) -> int:
+    """Queue the children that a step has noted, and return the new number of steps.
+
+    To avoid a branch, they are written both as steps and as triangles, but only the right list grows.
+    """
+    step, children = at(space.steps, _STEP, index), at(space.steps, _CHILDREN, index)
+    beam, node = step >> _NODE_BITS, step & 2**_NODE_BITS - 1
+    first, leaves = at(mesh.links, node, FIRST_CHILD), bit_count(children) * at(mesh.links, node, IS_LEAF)
+    found = at(space.beams, beam, _FOUND)
+    append_row(space.found, beam, found, space.set_bits, children, first)
+    put(space.beams, beam, _FOUND, found + leaves)
+    append_row(space.steps, _STEP, queued, space.set_bits, children, step - node + first)
+    return queued + bit_count(children) - leaves
+
+
+@formula
+def _free_lanes(rays: Rays, group: int) -> int:
+    """Return the lanes of a group in which some ray is free."""
+    return bits(has_sign(reduce(union, rays))) & group
+
+
+@formula
+def _mark_blocked(batch: Batch, packet: int, light: int, rays: Rays, group: int) -> None:
+    """Add the blocked rays to those of earlier beams, and clear LIT where none is left."""
+    before = shadowed = lanes_for(batch, packet, SHADOWED, light)
+    dark = group
+    for ray, state in enumerate(rays):
+        column = blocked_column(light, 0) + ray
+        blocked = at(batch.blocked, packet, column) & before | ~bits(has_sign(state)) & group
+        put(batch.blocked, packet, column, blocked)
+        shadowed, dark = shadowed | blocked, dark & blocked
+    set_lanes(batch, packet, SHADOWED, light, shadowed)
+    set_lanes(batch, packet, LIT, light, lanes_for(batch, packet, LIT, light) & ~dark)
+
+
+@formula
+def _free_block() -> Rays:
+    return (lanes(-1.0),) * (2 * PAIRS)
+
+
+@formula
+def _beam(batch: Batch, fitted: LightBoxes, space: Workspace, row: int, error: float) -> Beam:
+    flat = load_vector(batch.points, at(space.beams, row, _PACKET), FLAT_NORMAL)
+    light = emitter(fitted.lights, at(space.beams, row, _LIGHT), zero())
+    return Beam(load_vector(space.starts, row, _START), scale(flat, lanes(error)), light)
+
+
+@formula
+def _describe(space: Workspace, row: int) -> tuple[int, ...]:
+    return tuple(at(space.beams, row, column) for column in (_PACKET, _LIGHT, _GROUP, _FOUND))
 
 
 @inline
-def _walk(
-    mesh: Caster, boxes: FloatTable, light: int, keys: tuple[Lanes, ...], horizon: int, space: Workspace
-) -> int:
-    """Queue the triangles in which every key exceeds the given one, and return their number."""
-    put(space.queues, _NODES, 0, 0)
-    visited, nodes, found = 0, 1, 0
-    while visited < nodes:
-        node = at(space.queues, _NODES, visited)
-        children = children_above(boxes, node, light, keys) & at(
-            space.visible, horizon, minimum(node, HORIZON_NODES)
-        )
-        nodes, found = _queue_children(mesh, node, children, space, nodes, found)
-        visited += 1
-    return found
-
-
-@inline
-def _shade_pixel(
-    batch: Batch,
-    packet: int,
-    light: int,
-    beam: Beam,
-    group: int,
-    triangles: FloatTable,
-    queues: IntTable,
-    found: int,
-) -> int:
-    """Test a pixel's rays against the queued triangles, and return the lanes that still get light."""
+def _test_pixel(batch: Batch, beam: Beam, triangles: FloatTable, space: Workspace, row: int) -> None:
+    """Test a pixel's rays against the triangles that its beam has found."""
+    packet, light, group, found = _describe(space, row)
     x, y = place_on_light(batch, ray_rows(batch, packet)[0], light)
-    ends, idle = (point_on(beam.light, x, y), point_on(beam.light, -x, -y)), select(to_mask(group), -1.0, 0.0)
-    deepest = idle, idle
-    for queued in range(found):
-        deepest = hit_pixel(triangles, at(queues, _TRIANGLES, queued), beam, ends, deepest)
-        if not bits(minimum(deepest[0], deepest[1]) < 0.0):
+    ends, rays = (point_on(beam.light, x, y), point_on(beam.light, -x, -y)), (lanes(-1.0), lanes(-1.0))
+    for each in range(found):
+        rays = hit_pixel(triangles, at(space.found, row, each), beam, ends, rays)
+        if not _free_lanes(rays, group):
             break
-    return _mark_blocked(batch, packet, light, 0, deepest, group)
+    _mark_blocked(batch, packet, light, rays, group)
 
 
 @inline
-def _shade_block(
-    batch: Batch,
-    packet: int,
-    light: int,
-    beam: Beam,
-    group: int,
-    triangles: FloatTable,
-    space: Workspace,
-    found: int,
-) -> int:
-    """Test a block's rays against the queued triangles, and return the lanes that still get light."""
-    first_ray, as_lanes, queued = ray_rows(batch, packet)[0], light_as_lanes(beam.light), 0
-    while (queued < found) & (group != 0):
-        noted, stop = 0, minimum(queued + _NOTED, found)
-        for each in range(queued, stop):
-            noted = note_triangle(
-                triangles,
-                at(space.queues, _TRIANGLES, each),
-                beam,
-                as_lanes,
-                light == AREA,
-                group,
-                space.noted,
-                noted,
-            )
-        queued = stop
-        if noted:
-            free = 0
-            for pair in range(PAIRS):
-                place, deepest = place_on_light(batch, first_ray + pair, light), (lanes(-1.0), lanes(-1.0))
-                for row in range(noted):
-                    deepest = hit_block(space.noted, row, place, deepest)
-                free |= _mark_blocked(batch, packet, light, pair, deepest, group)
-            group = free
-    return group
+def _test_block(batch: Batch, beam: Beam, triangles: FloatTable, space: Workspace, row: int) -> None:
+    """Test a block's rays against the triangles that its beam has found."""
+    packet, light, group, found = _describe(space, row)
+    first_ray, as_lanes = ray_rows(batch, packet)[0], light_as_lanes(beam.light)
+    rays, free, tested = _free_block(), group, 0
+    for start in range(0, found, _NOTED):
+        noted = 0
+        for each in range(minimum(_NOTED, found - start)):
+            triangle = at(space.found, row, start + each)
+            near = note_triangle(triangles, triangle, beam, as_lanes, light == AREA, space.noted, each)
+            noted |= to_int(near & free != 0) << each
+        tested |= noted
+        while noted:
+            rays = hit_block(space.noted, lowest_bit(noted), batch, first_ray, light, rays)
+            noted &= noted - 1
+        free = _free_lanes(rays, group)
+        if not free:
+            break
+    if tested:
+        _mark_blocked(batch, packet, light, rays, group)
+
+
+@inline
+def _trace_beams(
+    batch: Batch, mesh: Caster, fitted: LightBoxes, error: float, space: Workspace, count: int
+) -> None:
+    for row in range(count):
+        _find_keys(fitted, space, row)
+    taken, queued = 0, count
+    while taken < queued:
+        level, taken = range(taken, queued), queued
+        for index in level:
+            _test_children(fitted, space, index)
+        for index in level:
+            queued = _queue_children(mesh, space, index, queued)
+    for row in range(count):
+        if at(space.beams, row, _FOUND):
+            beam = _beam(batch, fitted, space, row, error)
+            if batch.are_blocks:
+                _test_block(batch, beam, mesh.triangles, space, row)
+            else:
+                _test_pixel(batch, beam, mesh.triangles, space, row)
 
 
 @kernel
@@ -261,32 +309,23 @@ def trace(
 ) -> None:
     """Mark the batch's rays that a mesh blocks.
 
-    Lanes share a walk of the tree if they lie within `span` of the first.
+    Lanes share a beam if they lie within `span` of the first.
     """
     for packet in range(len(batch.packets) if is_own else 0):  # a separate loop overlaps its cache misses
         if at(batch.packets, packet, LIT) & at(batch.packets, packet, TRACED):
             _merge_horizons(batch.points, packet, mesh, space)
+    waiting = 0
     for packet in range(len(batch.packets)):
         horizon = (packet + 1) * is_own
         for light in range(LIGHTS if at(space.visible, horizon, 0) else 0):
             pending = lanes_for(batch, packet, LIT, light) & lanes_for(batch, packet, TRACED, light)
             if not pending:
                 continue
-            beam, lit_lanes = _make_beam(batch.points, packet, fitted.lights, light, mesh.error * is_own), 0
-            if not lanes_for(batch, packet, SHADOWED, light):
-                _clear_rays(batch, packet, light)
+            start = _ray_starts(batch.points, packet, fitted.lights, light)
             while pending:
-                group = _close_lanes(beam.start, pending, span)
-                pending &= ~group
-                found = _walk(
-                    mesh, fitted.boxes, light, _min_keys(fitted, light, beam, group), horizon, space
-                )
-                if not found:
-                    lit_lanes |= group
-                elif batch.are_blocks:
-                    lit_lanes |= _shade_block(batch, packet, light, beam, group, mesh.triangles, space, found)
-                else:
-                    lit_lanes |= _shade_pixel(
-                        batch, packet, light, beam, group, mesh.triangles, space.queues, found
-                    )
-            set_lanes(batch, packet, LIT, light, lit_lanes)
+                group = _close_lanes(load_vector(batch.points, packet, POSITION), pending, span)
+                _add_beam(space, waiting, packet, light, group, horizon, start)
+                pending, waiting = pending & ~group, waiting + 1
+        if (waiting >= _WAITING) | (packet == len(batch.packets) - 1):
+            _trace_beams(batch, mesh, fitted, mesh.error * is_own, space, waiting)
+            waiting = 0

@@ -19,7 +19,6 @@ from identbox.scenes.teapot.direct.lanes import (
     maximum,
     minimum,
     select,
-    to_int,
     to_mask,
 )
 from identbox.scenes.teapot.direct.lights import Emitter, emitter, height_range, point_on
@@ -130,13 +129,12 @@ def _add_edge(
     places: Vector,
     ceiling: Lanes,
     count: int,
-) -> int:
+) -> None:
     a, b = (_project(columns, edges, block, end * WIDTH + lane, WIDTH) for end in (EDGE_START, EDGE_END))
     planes = [at(edges, block, (EDGE_PLANES + part) * WIDTH + lane) for part in range(8)]
     layers = _sign(dot(places, planes[:3]) + planes[3]) + _sign(dot(places, planes[4:7]) + planes[7])
-    _put_edge(cast, count, _clipped(a, b, ceiling), _clipped(b, a, ceiling), layers)
     casts = (maximum(_height(a), _height(b)) >= 0.0) & (minimum(_height(a), _height(b)) < ceiling)
-    return count + to_int(bits(casts & (abs(layers) > 0.0)) != 0)
+    _put_edge(cast, count, _clipped(a, b, ceiling), _clipped(b, a, ceiling), select(casts, layers, 0.0))
 
 
 @kernel
@@ -152,8 +150,8 @@ def find_outline(edges: FloatTable, cast: ShadowCast) -> int:
     for block in range(len(edges)):
         pending = _may_be_outline(edges, block, light)
         while pending:
-            count = _add_edge(edges, block, lowest_bit(pending), cast, columns, places, ceiling, count)
-            pending &= pending - 1
+            _add_edge(edges, block, lowest_bit(pending), cast, columns, places, ceiling, count)
+            pending, count = pending & pending - 1, count + 1
     return count
 
 

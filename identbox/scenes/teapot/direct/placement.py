@@ -1,5 +1,6 @@
 """An object as it is placed in one image, with the camera and the lights in its own space."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from identbox.scenes.teapot.direct import raster
-from identbox.scenes.teapot.direct.camera import Camera, rotation
+from identbox.scenes.teapot.direct.camera import CLIP_START, Camera, rotation
 from identbox.scenes.teapot.direct.compiler import kernel
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.geometry import Geometry
@@ -30,6 +31,7 @@ class PlacedObject:
     geometry: Geometry
     number: int  # its value in the masks
     triangle_ids: tuple[int, int]  # the range of its triangles' numbers among those of all objects
+    view: raster.MeshView
     window: raster.Window
     heights: tuple[float, float]  # bounds on its height above the ground
 
@@ -54,6 +56,15 @@ class PlacedObject:
         x, y, z = state.location
         pose = rotation(state.euler), (float(x), float(y), float(z)), float(state.size)
         _fill(*pose, camera.projection, camera.inverse, lights, self.to_screen, self.from_screen, self.lights)
+        is_outside = math.dist(camera.location, pose[1]) > geometry.radius * state.size + 2 * CLIP_START
+        self.view = raster.MeshView(
+            geometry.corner_blocks,
+            geometry.holes.discs,
+            self.to_screen,
+            self.from_screen,
+            first_id,
+            geometry.holes.is_solid and is_outside,
+        )
         self.window, self.heights = raster.bounds(geometry.boxes, self.to_screen, camera.resolution)
 
     def motion_to(self, other: "PlacedObject") -> FloatTable:

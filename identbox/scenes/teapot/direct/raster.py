@@ -2,6 +2,7 @@
 
 Most triangles span a few pixels, and such short loops defeat the processor's branch prediction. So
 triangles are set up eight at a time and cut into tiles of two by two pixels, which wait in one long queue.
+The backs of a solid mesh's triangles are drawn only where they may show through a hole.
 """
 
 from functools import reduce
@@ -10,9 +11,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from identbox.scenes.teapot.direct.camera import CLIP_END, CLIP_START
-from identbox.scenes.teapot.direct.compiler import kernel
+from identbox.scenes.teapot.direct.compiler import inline, kernel
 from identbox.scenes.teapot.direct.formulas import formula
+from identbox.scenes.teapot.direct.holes import CENTRE, NORMAL, RADIUS
 from identbox.scenes.teapot.direct.lanes import (
+    ALL_LANES,
     WIDTH,
     Lanes,
     bits,
@@ -28,7 +31,9 @@ from identbox.scenes.teapot.direct.lanes import (
     minimum,
     ramp,
     select,
+    sqrt,
     to_int,
+    to_mask,
     union,
 )
 from identbox.scenes.teapot.direct.memory import (
@@ -44,6 +49,7 @@ from identbox.scenes.teapot.direct.memory import (
 from identbox.scenes.teapot.direct.vectors import (
     Vector,
     add,
+    add_scaled,
     affine,
     clamp,
     cross,
@@ -52,6 +58,7 @@ from identbox.scenes.teapot.direct.vectors import (
     scale,
     subtract,
     transform,
+    translation,
     vector_at,
 )
 
@@ -85,6 +92,17 @@ class Samples(NamedTuple):
     buffer: FloatTable  # a row a pixel
     offsets: FloatTable  # of the samples from a pixel's centre, x and y
     window: Window
+
+
+class MeshView(NamedTuple):
+    """A mesh, and the camera in its space."""
+
+    corner_blocks: FloatTable
+    holes: FloatTable  # their discs
+    to_screen: FloatTable
+    from_screen: FloatTable
+    first_id: int
+    is_solid: bool  # and the camera is outside it, so that backs show only through the holes
 
 
 class Workspace(NamedTuple):
@@ -184,7 +202,7 @@ def _extent(places: list[Lanes], in_front: Lanes, reach: Lanes, start: int, stop
 
 @formula
 def _set_up(
-    corners: tuple[Vector, ...], samples: Samples, reach: float, triangles: FloatTable, slot: int
+    corners: tuple[Vector, ...], shown: int, samples: Samples, reach: float, triangles: FloatTable, slot: int
 ) -> int:
     """Prepare eight triangles, and return the lanes that are too large to queue or too close to the camera.
 
@@ -206,7 +224,7 @@ def _set_up(
     for x, y, offset in (scale(edge, per_volume) for edge in edges):
         fields += x, y, offset + _OVERLAP * (abs(x) + abs(y))
     fields += scale(add(add(edges[0], edges[1]), edges[2]), per_volume)
-    drawn = (farthest > CLIP_START) & (abs(volume) > 1e-20) & (minimum(across, down) > 0.0)
+    drawn = to_mask(shown) & (farthest > CLIP_START) & (abs(volume) > 1e-20) & (minimum(across, down) > 0.0)
     small = (across * down <= _MAX_TILES) & (nearest > CLIP_START)
     fields += buffer_row(samples, left, top), across, down, select(drawn & small, across * down, 0.0)
     for field, value in enumerate(fields):
@@ -215,8 +233,52 @@ def _set_up(
 
 
 @formula
-def _corners(corner_blocks: FloatTable, block: int, projection: FloatTable) -> tuple[Vector, ...]:
-    return tuple(transform(projection, load_vector(corner_blocks, block, 3 * i * WIDTH)) for i in range(3))
+def _corners(view: MeshView, block: int) -> tuple[Vector, ...]:
+    return tuple(load_vector(view.corner_blocks, block, 3 * i * WIDTH) for i in range(3))
+
+
+@formula
+def _on_screen(view: MeshView, block: int) -> tuple[Vector, ...]:
+    return tuple(transform(view.to_screen, corner) for corner in _corners(view, block))
+
+
+@formula
+def _fronts(view: MeshView, block: int) -> int:
+    a, b, c = _corners(view, block)
+    return bits(dot(cross(subtract(b, a), subtract(c, a)), subtract(translation(view.from_screen), a)) > 0.0)
+
+
+@formula
+def _eye_height(view: MeshView, hole: int) -> Lanes:
+    to_eye = subtract(translation(view.from_screen), vector_at(view.holes, hole, CENTRE))
+    return dot(to_eye, vector_at(view.holes, hole, NORMAL))
+
+
+@formula
+def _behind_hole(view: MeshView, block: int, hole: int) -> int:
+    """Return the triangles whose bounding spheres may show through a hole that faces the camera."""
+    a, b, c = _corners(view, block)
+    centre, eye = vector_at(view.holes, hole, CENTRE), translation(view.from_screen)
+    middle, reach = scale(add(add(a, b), c), 1 / 3), load(view.corner_blocks, block, 9 * WIDTH)
+    height, eye_height = (
+        dot(subtract(middle, centre), vector_at(view.holes, hole, NORMAL)),
+        _eye_height(view, hole),
+    )
+    # The ray to the middle meets the hole's plane here. A slanted ray stretches the sphere's image on it.
+    ray, fall = subtract(middle, eye), eye_height - height
+    miss = add_scaled(subtract(eye, centre), ray, eye_height / fall)
+    limit = at(view.holes, hole, RADIUS) + reach * sqrt(dot(ray, ray)) / fall
+    return bits((height < reach) & ((dot(miss, miss) < limit * limit) | (fall < reach)))
+
+
+@inline
+def _shown(view: MeshView, block: int, facing_holes: int) -> int:
+    """Return the triangles of a block that the camera may see."""
+    shown = _fronts(view, block) if view.is_solid else ALL_LANES
+    while (facing_holes != 0) & (shown != ALL_LANES):
+        shown |= _behind_hole(view, block, lowest_bit(facing_holes))
+        facing_holes &= facing_holes - 1
+    return shown
 
 
 @formula
@@ -232,12 +294,12 @@ def _draw_tile(
     triangles: FloatTable,
     slot: int,
     place: tuple[Lanes, Lanes],
-    shift: int,
+    pixel: int,
     clip: bool = False,
 ) -> None:
     """Draw a triangle into two by two pixels.
 
-    `place` has the samples of the tile's first pixel, which is `shift` buffer rows after the triangle's.
+    `place` has the samples of the tile's first pixel, and `pixel` is its row in the buffer.
     """
     triangle_id, functions = lanes(at(triangles, 0, _NUMBER + slot)), []
     for field in range(0, 12, 3):
@@ -245,63 +307,63 @@ def _draw_tile(
         upper = offset + per_x * place[0] + per_y * place[1]
         lower = upper + per_y
         functions.append((upper, upper + per_x, lower, lower + per_x))
-    buffer, first = (
-        flat(samples.buffer),
-        (to_int(at(triangles, 0, _FIRST_PIXEL + slot)) + shift) * BUFFER_COLUMNS,
-    )
+    buffer, first = flat(samples.buffer), pixel * BUFFER_COLUMNS
     below = first + line_length(samples) * BUFFER_COLUMNS
-    for pixel, *edges, inverse_depth in zip(
+    for column, *edges, inverse_depth in zip(
         (first, first + BUFFER_COLUMNS, below, below + BUFFER_COLUMNS), *functions, strict=True
     ):
         outside = has_sign(reduce(union, [*edges, 1 / CLIP_START - inverse_depth] if clip else edges))
-        held, previous = load(buffer, 0, pixel + INVERSE_DEPTH), load(buffer, 0, pixel + TRIANGLE_ID)
+        held, previous = load(buffer, 0, column + INVERSE_DEPTH), load(buffer, 0, column + TRIANGLE_ID)
         nearest = select(outside, held, maximum(inverse_depth, held))
         # Without the fences, these would become masked stores, which are very slow on AMD processors.
-        store(buffer, 0, pixel + TRIANGLE_ID, fence(select(nearest > held, triangle_id, previous)))
-        store(buffer, 0, pixel + INVERSE_DEPTH, fence(nearest))
+        store(buffer, 0, column + TRIANGLE_ID, fence(select(nearest > held, triangle_id, previous)))
+        store(buffer, 0, column + INVERSE_DEPTH, fence(nearest))
 
 
 @formula
-def _tile(samples: Samples, across: int, down: int) -> tuple[tuple[Lanes, Lanes], int]:
-    place = load(samples.offsets, 0, 0) + 2 * across, load(samples.offsets, 1, 0) + 2 * down
-    return place, 2 * (down * line_length(samples) + across)
+def _tile_row(samples: Samples, triangles: FloatTable, slot: int, across: int, down: int) -> int:
+    return to_int(at(triangles, 0, _FIRST_PIXEL + slot)) + 2 * (down * line_length(samples) + across)
 
 
 @formula
 def _draw_clipped_tile(samples: Samples, triangles: FloatTable, slot: int, across: int, down: int) -> None:
-    _draw_tile(samples, triangles, slot, *_tile(samples, across, down), clip=True)
+    place = load(samples.offsets, 0, 0) + 2 * across, load(samples.offsets, 1, 0) + 2 * down
+    _draw_tile(samples, triangles, slot, place, _tile_row(samples, triangles, slot, across, down), clip=True)
 
 
 @formula
 def _draw_queued_tile(samples: Samples, space: Workspace, queued: int) -> None:
     entry = at(space.queue, 0, queued)
-    across, down = entry & 15, entry >> 4 & 15
+    slot, across, down = entry >> 8, entry & 15, entry >> 4 & 15
     place = load(space.places, 0, across * WIDTH), load(space.places, 0, (_MAX_TILES + down) * WIDTH)
-    _draw_tile(samples, space.triangles, entry >> 8, place, _tile(samples, across, down)[1])
+    _draw_tile(samples, space.triangles, slot, place, _tile_row(samples, space.triangles, slot, across, down))
 
 
 @kernel
-def rasterise(
-    corner_blocks: FloatTable, first_id: int, projection: FloatTable, samples: Samples, space: Workspace
-) -> None:
-    """Draw both sides of a mesh's triangles into the buffer."""
+def rasterise(view: MeshView, samples: Samples, space: Workspace) -> None:
+    """Draw a mesh's triangles into the buffer."""
     reach = lane_max(maximum(abs(load(samples.offsets, 0, 0)), abs(load(samples.offsets, 1, 0)))) + _OVERLAP
-    triangles, count = space.triangles, len(corner_blocks) * WIDTH
+    triangles, slots, facing_holes = space.triangles, 0, 0
     for step in range(2 * _MAX_TILES):
         store(space.places, 0, step * WIDTH, load(samples.offsets, step >> 4, 0) + 2 * (step & 15))
-    for start in range(0, count, _CHUNK):
-        slots, end = minimum(_CHUNK, count - start), 0
-        for slot in range(0, slots, WIDTH):
-            store(triangles, 0, _NUMBER + slot, ramp() + (first_id + start + slot))
-            corners = _corners(corner_blocks, (start + slot) >> 3, projection)
-            pending = _set_up(corners, samples, reach, triangles, slot)
+    for hole in range(len(view.holes)):
+        facing_holes |= (bits(_eye_height(view, hole) > 0.0) & 1) << hole
+    for block in range(len(view.corner_blocks)):
+        shown = _shown(view, block, facing_holes)
+        if shown:
+            store(triangles, 0, _NUMBER + slots, ramp() + (view.first_id + block * WIDTH))
+            pending = _set_up(_on_screen(view, block), shown, samples, reach, triangles, slots)
             while pending:
-                large = slot + lowest_bit(pending)
+                large = slots + lowest_bit(pending)
                 pending &= pending - 1
                 for down in range(to_int(at(triangles, 0, _DOWN + large))):
                     for across in range(to_int(at(triangles, 0, _ACROSS + large))):
                         _draw_clipped_tile(samples, triangles, large, across, down)
-        for slot in range(slots):
-            end = _queue_tiles(space, slot, end)
-        for queued in range(end):
-            _draw_queued_tile(samples, space, queued)
+            slots += WIDTH
+        if (slots == _CHUNK) | (block == len(view.corner_blocks) - 1):
+            end = 0
+            for slot in range(slots):
+                end = _queue_tiles(space, slot, end)
+            for queued in range(end):
+                _draw_queued_tile(samples, space, queued)
+            slots = 0

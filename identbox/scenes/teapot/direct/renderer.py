@@ -72,7 +72,7 @@ class DirectRenderer:
         aim_spotlight(self._lights, state.spot_location, state.spot_target)
         camera, objects, spot_light = self._camera, self._place(state), state.spot_light
         film = self._objects.draw(camera, objects, spot_light)
-        result["images"][row] = self._ground.draw(camera, objects, (state.ground_colour, spot_light), film)
+        self._ground.draw(camera, objects, (state.ground_colour, spot_light), film, result["images"][row])
         self._objects.film_is_empty = True
         if len(result) > 1:
             for name, array in self._objects.passes(camera, objects).items():

@@ -8,6 +8,7 @@ from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.highlight import reflecting_fraction
 from identbox.scenes.teapot.direct.irradiance import Incidence, incidence, shadowed_irradiance
 from identbox.scenes.teapot.direct.lanes import (
+    WIDTH,
     Lanes,
     Mask,
     bits,
@@ -15,8 +16,10 @@ from identbox.scenes.teapot.direct.lanes import (
     lanes,
     maximum,
     minimum,
+    pick,
     select,
     sqrt,
+    to_mask,
 )
 from identbox.scenes.teapot.direct.lights import (
     AREA,
@@ -49,8 +52,10 @@ from identbox.scenes.teapot.direct.packets import (
     LIT,
     NORMAL,
     POSITION,
+    SHADOWED,
     SIDE,
     Batch,
+    blocked_column,
     lanes_for,
     place_on_light,
     ray_rows,
@@ -73,10 +78,12 @@ from identbox.scenes.teapot.direct.vectors import (
 )
 
 # The sharp lobe is integrated exactly within this many radii of a light.
-_HIGHLIGHT_RADII = 2.7
+_HIGHLIGHT_RADII = 2.3
 # The fraction of a pixel's variance that is attributed to one sample, and the most that this may add to a
 # light's variance.
 _WIDENING, _MAX_WIDENING = 0.4, 16.0
+# It also adds at most this multiple of the squared distance to the second nearest sample.
+_SPACINGS = 1.5
 
 
 class Appearance(NamedTuple):
@@ -206,15 +213,21 @@ def _place_on_square(batch: Batch, packet: int, ray: int, own: bool) -> tuple[La
 
 @formula
 def _point_reflectance(
-    lobes: tuple[Lobe, Lobe], metal_view: _MetalView, seen: Emitter, place: tuple[Lanes, Lanes]
+    lobes: tuple[Lobe, Lobe],
+    metal_view: _MetalView,
+    seen: Emitter,
+    flat: Vector,
+    place: tuple[Lanes, Lanes],
+    free: int,
 ) -> Vector:
-    """Return the lobes' weighted reflectance for one point of the area light, and that weight."""
+    """Return what the lobes reflect from one point of the area light, and what arrives in the free lanes."""
     to_point = point_on(seen, *place)
-    x, y, z = unit(_in_frame(metal_view.frame, to_point))
-    nearer = dot(seen.centre, seen.centre) / dot(to_point, to_point)
-    return scale(
-        (*metal(lobes, (x, y, maximum(z, GRAZING)), lanes(0.0), *metal_view[1:]), 1.0), nearer * sqrt(nearer)
-    )
+    per_distance = 1.0 / sqrt(dot(to_point, to_point))
+    x, y, z = scale(_in_frame(metal_view.frame, to_point), per_distance)
+    arrived = -dot(seen.centre, seen.axis) * per_distance * (per_distance * per_distance)
+    reflectance = metal(lobes, (x, y, maximum(z, GRAZING)), lanes(0.0), *metal_view[1:])
+    reaches = to_mask(free) & (z > 0.0) & (dot(flat, to_point) > 0.0)
+    return scale((*reflectance, 1.0), select(reaches, arrived, 0.0))
 
 
 @formula
@@ -222,6 +235,18 @@ def _fraction_above(seen: Emitter, flat: Vector) -> Lanes:
     """Return roughly the fraction of a light above a triangle's plane. Cycles' metal reflects only that."""
     height, spread = height_range(seen, flat)
     return clamp(0.5 + height / (1.3 * spread + 1e-20), 0.0, 1.0)
+
+
+@formula
+def _spacing2(x: Lanes, y: Lanes, covered: Mask) -> Lanes:
+    """Return the squared distance from each lane's point to the second nearest of the others."""
+    nearest = second = lanes(math.inf)
+    x = select(covered, x, math.inf)
+    for turn in range(1, WIDTH):
+        across, up = (part - pick(part, part, (i ^ turn for i in range(WIDTH))) for part in (x, y))
+        distance2 = across * across + up * up
+        nearest, second = minimum(distance2, nearest), minimum(maximum(distance2, nearest), second)
+    return second
 
 
 @formula
@@ -237,9 +262,12 @@ def _widen_light(point: _Point, seen: Emitter) -> Emitter:
     )
     x, y = ((part - lane_sum(part) * per_count) * weight for part in (x, y))
     # The covariance of where the samples look, in the light's radii, adds to the light's own.
-    gain = _WIDENING * per_count * dot(seen.centre, seen.centre) / (radius2 * radius2)
+    per_radius2 = dot(seen.centre, seen.centre) / (radius2 * radius2)
+    gain = _WIDENING * per_count * per_radius2
     xx, xy, yy = (gain * lane_sum(product) for product in (x * x, x * y, y * y))
-    limit = minimum(_MAX_WIDENING / (xx + yy + 1e-9), 1.0)
+    # Across a crease or an outline, the samples look in two directions, and those on each side are dense.
+    most = minimum(_SPACINGS * per_radius2 * _spacing2(x, y, point.covered), _MAX_WIDENING)
+    limit = minimum(most / (xx + yy + 1e-9), 1.0)
     xx, xy, yy = 1.0 + xx * limit, xy * limit, 1.0 + yy * limit
     root = sqrt(xx * yy - xy * xy)  # with which the matrix's square root has a closed form
     per = 1.0 / sqrt(xx + yy + 2.0 * root)
@@ -291,20 +319,23 @@ def shade_metal(batch: Batch, appearance: Appearance) -> None:
             point = _bend_normal(point, flat, sunk)
         metal_view = _metal_view(lobes, point, appearance.box)
         for light in range(LIGHTS):
-            if not lanes_for(batch, packet, LIT, light):
+            lit_lanes = lanes_for(batch, packet, LIT, light)
+            if not lit_lanes:
                 continue
             seen = emitter(appearance.lights, light, point.position)
-            unshadowed = incidence(light, seen, point.normal)
-            arrived = shadowed_irradiance(
-                batch, packet, light, seen, point.normal, unshadowed
-            ) * _fraction_above(seen, flat)
             if light == AREA:  # which is wider than the others, and mostly seen at a slant
-                sums, own = zero(), lanes_for(batch, packet, CROSSED, light) != 0 or not batch.are_blocks
-                for ray in range(2 * ray_rows(batch, packet)[1] if own else 4):
+                shadowed = lanes_for(batch, packet, SHADOWED, light)
+                own = (shadowed | lanes_for(batch, packet, CROSSED, light)) != 0 or not batch.are_blocks
+                sums, rays = zero(), 2 * ray_rows(batch, packet)[1] if own else 4
+                for ray in range(rays):
+                    free = lit_lanes & ~(at(batch.blocked, packet, blocked_column(light, 0) + ray) & shadowed)
                     place = _place_on_square(batch, packet, ray, own)
-                    sums = add(sums, _point_reflectance(lobes, metal_view, seen, place))
-                broad, sharp = sums[0] / sums[2], sums[1] / sums[2]
+                    sums = add(sums, _point_reflectance(lobes, metal_view, seen, flat, place, free))
+                broad, sharp, arrived = sums[0] / sums[2], sums[1] / sums[2], sums[2] / rays
             else:
+                unshadowed = incidence(light, seen, point.normal)
+                arrived = shadowed_irradiance(batch, packet, light, seen, point.normal, unshadowed)
+                arrived *= _fraction_above(seen, flat)
                 broad, sharp = _mean_reflectance(lobes, metal_view, unshadowed)
             if not batch.are_blocks and bits(
                 _is_near_highlight(lobes[1], point, seen, 2.5 * _HIGHLIGHT_RADII)

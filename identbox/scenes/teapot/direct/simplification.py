@@ -25,7 +25,7 @@ _SCHEDULE = (0.1, 0.25, 0.25, 0.5, 0.5, 0.75, 0.75, 1, 1, 1, 1, 1)
 # this many triangles.
 _PASSES_PER_DECADE, _SMALL = 8, 5000
 _END = -1
-_DAMPING = 0.1
+_DAMPING = 0.03
 
 
 class _Planes(NamedTuple):

@@ -17,7 +17,15 @@ from identbox.scenes.teapot.direct.lanes import (
     sqrt,
     to_int,
 )
-from identbox.scenes.teapot.direct.lights import CONE_BLEND, CONE_COSINE, LIGHTS, SPOT, emitter, height_range
+from identbox.scenes.teapot.direct.lights import (
+    CONE_BLEND,
+    CONE_COSINE,
+    LIGHTS,
+    SPOT,
+    emitter,
+    height_range,
+    is_close,
+)
 from identbox.scenes.teapot.direct.memory import FloatTable, at, gather, load, prefetch, store
 from identbox.scenes.teapot.direct.packets import (
     BULGE,
@@ -51,9 +59,6 @@ from identbox.scenes.teapot.direct.vectors import (
     unit,
     vector_at,
 )
-
-# A light within this many of its radii is too close to be taken as one point.
-_FAR_RADII = 4.0
 
 
 @formula
@@ -132,7 +137,7 @@ def _face_light(batch: Batch, packet: int, lights: FloatTable, light: int) -> No
     )
     facing = (height + spread > 0.0) & (ahead > 0.0) & (abs(load(batch.points, packet, SIDE)) > 0.0)
     radius2 = dot(seen.across, seen.across)
-    crossed = ahead * ahead < _FAR_RADII**2 * radius2
+    crossed = is_close(seen)
     if light == SPOT:
         distance, spread = (
             sqrt(dot(seen.centre, seen.centre)),

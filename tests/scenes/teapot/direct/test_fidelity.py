@@ -39,8 +39,8 @@ def test_fresh_poses_reach_the_promised_figures():
     table, references, masks = reference_set("cycles_fresh")
     pairs = list(zip(render_table(table, 224), references, masks, strict=True))
     whole = [psnr(image, reference) for image, reference, _ in pairs]
-    assert np.mean(whole) >= 50 and min(whole) >= 44
-    assert np.mean([psnr(image[mask], reference[mask]) for image, reference, mask in pairs]) >= 41
+    assert np.mean(whole) >= 50.8 and min(whole) >= 45
+    assert np.mean([psnr(image[mask], reference[mask]) for image, reference, mask in pairs]) >= 42
 
 
 @pytest.mark.slow
