@@ -33,7 +33,7 @@ _MAX_PATCH_FAINT_PIXELS = 7
 _VISIBLE_LEVELS = 16
 _MAX_OUTLIER_FRACTION = 0.001
 # Another version of a renderer shades edges and highlights differently, by more than a small object's
-# change. Its images are compared as whole frames only, with this multiple of the levels.
+# change. Its images are compared as whole frames only, with this multiple of the limits.
 _ACROSS_VERSIONS = 6
 
 
@@ -106,11 +106,11 @@ def observations_match(name: str, stored: NDArray, fresh: NDArray, leeway: int =
         if fresh.dtype == np.uint8 and (name == "images" or view.ndim == 3):
             rms = np.sqrt(np.mean(distance**2))
             outliers = (distance > leeway * _VISIBLE_LEVELS) | (rms > leeway * _RMS_LEVELS)
-            levels, rounding = distance, _ROUNDING_LEVELS
+            levels, rounding, fraction = distance, _ROUNDING_LEVELS, leeway * _MAX_OUTLIER_FRACTION
         else:
             outliers = ~(distance <= _FLOAT_ROUNDING * (1 + np.abs(view.astype(float))))
-            levels, rounding = outliers.astype(float), 0
-        if np.mean(outliers) > (_MAX_OUTLIER_FRACTION if view.ndim > 1 else 0):
+            levels, rounding, fraction = outliers.astype(float), 0, _MAX_OUTLIER_FRACTION
+        if np.mean(outliers) > (fraction if view.ndim > 1 else 0):
             return False
         if leeway == 1 and view.ndim > 1 and _is_clustered(levels, rounding):
             return False

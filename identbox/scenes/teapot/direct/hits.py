@@ -132,7 +132,7 @@ def hit_block(noted: FloatTable, row: int, batch: Batch, first_ray: int, light: 
     middles, across, up = zip(
         *(load_vector(noted, row, 3 * corner * WIDTH) for corner in range(3)), strict=True
     )
-    misses = []
+    misses: list[Lanes] = []
     for pair in range(PAIRS):
         x, y = place_on_light(batch, first_ray + pair, light)
         offsets = add_scaled(scale(across, x), up, y)

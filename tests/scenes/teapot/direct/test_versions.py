@@ -3,6 +3,7 @@
 import shutil
 
 import h5py
+import numpy as np
 import pytest
 from support import ROOT, config, run_cli
 
@@ -25,6 +26,14 @@ def test_an_image_of_another_row_is_still_noticed():
     with h5py.File(ROOT / "tests/release/0.1.0/teapots.h5") as file:
         images = file["train/images"][:]
     assert not observations_match("images", images[:1], images[1:], _ACROSS_VERSIONS)
+
+
+def test_a_highlight_that_another_version_misses_in_a_small_image_is_no_damage():
+    stored = np.zeros((1, 1, 32, 32, 3), np.uint8)
+    fresh = stored.copy()
+    fresh[0, 0, 10, 10:12] = 120
+    assert observations_match("images", stored, fresh, _ACROSS_VERSIONS)
+    assert not observations_match("images", stored, fresh)
 
 
 @pytest.mark.slow
