@@ -257,12 +257,15 @@ def _confirm(
     chosen = [
         affected_rows.pairs[index] for index in _rows_to_confirm(prober, np.arange(len(affected_rows.pairs)))
     ]
-    values, high_resolution = np.vstack([pair for pair, _ in chosen]), prober.high_resolution
-    observed = high_resolution.observe(values, np.repeat([view for _, view in chosen], 2))
-    features = high_resolution.features(observed)
+    values, high_resolution = np.vstack([sets for sets, _ in chosen]), prober.high_resolution
+    counts = [len(sets) for sets, _ in chosen]
+    observed = high_resolution.observe(values, np.repeat([view for _, view in chosen], counts))
+    features, firsts = high_resolution.features(observed), np.cumsum([0, *counts[:-1]])
+    distances = high_resolution.distance(features - features[np.repeat(firsts, counts)])
     # Larger images show more of a mesh's facets, and more of the error that the search for a twin left.
-    alike = high_resolution.distance(features[::2] - features[1::2]) <= _CONFIRMATION_TOLERANCE
-    fraction, kept = float(affected_rows.fraction * alike.mean()), np.repeat(alike, 2)
+    # All of a row's moves count: the largest in a small image may be a half turn, which shows least here.
+    alike = np.maximum.reduceat(distances, firsts) <= _CONFIRMATION_TOLERANCE
+    fraction, kept = float(affected_rows.fraction * alike.mean()), (firsts[alike, None] + [0, 1]).ravel()
     if fraction < _MIN_FRACTION[kind] or alike.mean() < 0.5:
         return None
     return fraction, _evidence(prober, values[kept], {n: array[kept] for n, array in observed.items()}, names)

@@ -32,7 +32,7 @@ class AffectedRows:
     """The fraction of rows that a problem affects, with examples."""
 
     fraction: float
-    # For each affected row: two sets of values that look alike, [2, factors], and their view.
+    # For each affected row: its values and one or more that look like them, [sets, factors], and their view.
     pairs: list[tuple[Values, int]]
 
 
@@ -109,16 +109,15 @@ class FactorProbe:
             before = prober.features({name: array[tried] for name, array in first.items()})
         else:
             before = prober.observe_features(samples.values[tried], samples.view[tried])
-        # For each row, the move that changed most.
-        farthest: dict[int, tuple[float, Values]] = {}
+        # For each row, how much each move changed, and its values.
+        moves: dict[int, list[tuple[float, Values]]] = {}
         for fraction in _MOVES[: max(len(support.values) for support in self.supports.values()) - 1]:
             moved, views = samples.values[unchanged], samples.view[unchanged]
             for row, view in zip(moved, views.tolist(), strict=True):
                 row[self._column] = self.supports[view].moved(row[self._column], fraction)
             distances = prober.distance(prober.observe_features(moved, views) - before)
             for sample, distance, row in zip(unchanged.tolist(), distances.tolist(), moved, strict=True):
-                if distance > farthest.get(sample, (-1,))[0]:
-                    farthest[sample] = distance, row
+                moves.setdefault(sample, []).append((distance, row))
             unchanged, before = unchanged[distances <= 1], before[distances <= 1]
             if not len(unchanged):
                 break
@@ -126,10 +125,10 @@ class FactorProbe:
             np.setdiff1d(tried, unchanged).tolist(),
             len(unchanged) / len(tried),
         )
-        pairs = [
-            (np.array([samples.values[sample], farthest[sample][1]]), int(samples.view[sample]))
-            for sample in unchanged
-        ]
+        pairs = []
+        for sample in unchanged:
+            farthest_first = [row for _, row in sorted(moves[sample], key=lambda move: -move[0])]
+            pairs.append((np.array([samples.values[sample], *farthest_first]), int(samples.view[sample])))
         return AffectedRows(self._invisible_fraction, pairs)
 
     def shows_between(self, pair: Values, view: int) -> bool:
