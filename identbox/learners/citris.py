@@ -4,8 +4,9 @@ Each code is assigned to a factor. Its prior depends on all codes of the previou
 factor is a target. A target classifier also rewards a factor's codes for telling whether that factor is a
 target, and for hiding this of the others. As in the paper's CITRIS-NF, a flow follows a trained autoencoder.
 
-Here, the codes of one factor are independent given the past, and the autoencoder trains again at the end. The
-paper gives no graph. Here, the lagged graph is read from the trained prior.
+Here, each factor has one code for certain, and only the assignment of further codes is learnt. The codes of
+one factor are independent given the past, and the autoencoder trains again at the end. The paper gives no
+graph. Here, the lagged graph is read from the trained prior.
 """
 
 from collections.abc import Callable
@@ -81,14 +82,17 @@ class Citris(FlowAutoencoder):
     """A VAE with a transition prior, an assignment of codes to factors, and a target classifier."""
 
     explained = slice(1, None)
+    fixed: Tensor
 
     def __init__(self, examples: NDArray, codes: int, factors: int) -> None:
         super().__init__(examples, codes)
         self.transition = perceptron(codes, _HIDDEN, 4 * codes)
         self.linear = nn.Linear(codes, 4 * codes, bias=False)
         self.classifier = perceptron(2 * codes + factors, _HIDDEN, factors)
-        # The factors start by taking turns at the codes. The last column is for codes of no factor.
-        self.logits = nn.Parameter(torch.eye(factors, factors + 1)[torch.arange(codes) % factors])
+        # Each factor keeps one code. If all codes could choose, two often settle on one factor.
+        self.register_buffer("fixed", torch.eye(min(codes, factors), factors))
+        # The factors start by taking turns at the spare codes. The last column is for codes of no factor.
+        self.logits = nn.Parameter(torch.eye(factors, factors + 1)[torch.arange(codes)[factors:] % factors])
 
     def prior(self, previous: Tensor) -> Tensor:
         """Return the next codes' means and log-scales as [2, rows, 2, codes]: as usual, and as a target."""
@@ -97,7 +101,7 @@ class Citris(FlowAutoencoder):
     def divergence(self, codes: Tensor, entropy: Tensor, *labels: Tensor) -> Tensor:
         """Return the second step's divergence, averaged over the assignment, plus the classifier's losses."""
         [targets], (previous, current) = labels, codes.unbind(dim=1)
-        assignment = (LOG_SPEED * self.logits).softmax(dim=1)[:, :-1].T
+        assignment = torch.cat([self.fixed, (LOG_SPEED * self.logits).softmax(dim=1)[:, :-1]]).T
         usual, intervened = normal_loss(current[:, None], *self.prior(previous)).unbind(dim=1)
         divergence = torch.lerp(usual, intervened, targets @ assignment).sum(dim=1) - entropy[:, 1]
         return divergence + _CLASSIFIER_WEIGHT * self.classifier_loss(previous, current, targets, assignment)

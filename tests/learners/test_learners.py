@@ -257,6 +257,16 @@ def test_the_linear_learners_need_no_pytorch(files):
     subprocess.run([sys.executable, "-c", program, files["one_changes"]], check=True)
 
 
+@pytest.mark.parametrize("dim", [2, 3, 7])
+def test_citris_takes_any_number_of_codes_and_learns_the_assignment_of_spare_ones_alone(files, dim):
+    from identbox.learners.citris import Citris
+
+    result = train_learner("citris", files["dynamics"], dim=dim, steps=2)
+    assert result.inputs["lagged_graph"].shape == (dim, dim)
+    model = Citris(np.eye(3, dtype="f"), dim, 3)
+    assert len(model.logits) == max(dim - 3, 0) and model.fixed.argmax(dim=1).tolist() == [0, 1, 2][:dim]
+
+
 def test_pairs_never_span_two_rows():
     pairs = Pairs(np.arange(6).reshape(2, 3, 1))
     assert pairs[np.arange(len(pairs))][..., 0].tolist() == [[0, 1], [1, 2], [3, 4], [4, 5]]
