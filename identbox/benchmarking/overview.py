@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from identbox.benchmarking.results import RowResults
-from identbox.benchmarking.tables import group_rows, learner_role, metric_column
+from identbox.benchmarking.tables import group_by_variant, learner_role, metric_column
 from identbox.common.formatting import shorten
 from identbox.reports.charts import CHART_STYLE, figure_svg
 
@@ -44,7 +44,7 @@ def _heading(entry: RowResults) -> str:
 @matplotlib.rc_context({**CHART_STYLE, "svg.fonttype": "none", "svg.hashsalt": "overview"})
 def draw_overview(rows: list[RowResults]) -> bytes:
     """Return an SVG with a line for each config and a column for each learner. Darker is better."""
-    all_groups = group_rows(rows, lambda entry: entry.row.variant.label)
+    all_groups = group_by_variant(rows)
     groups = all_groups[:_MAX_CONFIGS]
     by_role = sorted(
         (entry for group in groups for entry in group), key=lambda e: _ROLES.index(learner_role(e))

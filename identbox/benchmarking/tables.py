@@ -38,7 +38,8 @@ def group_rows(rows: Iterable[RowResults], key: Callable[[RowResults], Hashable]
     return list(groups.values())
 
 
-def _by_variant(rows: Iterable[RowResults]) -> list[list[RowResults]]:
+def group_by_variant(rows: Iterable[RowResults]) -> list[list[RowResults]]:
+    """Return the rows of each config variant."""
     return group_rows(rows, lambda entry: entry.row.variant.label)
 
 
@@ -67,7 +68,7 @@ def _score_table(rows: list[RowResults]) -> Table:
     columns = {metric.label: metric_column(metric) for metric in rows[0].row.metrics}
     body: _Rows = []
     rules, headings, floors = [], {}, set[str]()
-    for group in _by_variant(rows):
+    for group in group_by_variant(rows):
         headings[len(body)] = _heading(group[0].row.variant)
         by_role: dict[str, _Rows] = {"": [], "floor": [], "ceiling": []}
         scores = zip(*(_score_cells(group, *item) for item in columns.items()), strict=True)
@@ -258,7 +259,7 @@ def verdict_table(rows: list[RowResults]) -> Table:
     """Return the table of each config's verdicts, with each learner's finished seeds and CPU time."""
     body: _Rows = []
     headings = {}
-    for group in _by_variant(rows):
+    for group in group_by_variant(rows):
         headings[len(body)] = f"{_heading(group[0].row.variant)}. Verdict: {_format_verdicts(group)}"
         counts = Counter(entry.row.learner.label for entry in group)
         for entry in group:

@@ -72,9 +72,8 @@ def citris(
 
     examples = single_views(rows)
     chosen = examples[np.random.default_rng(seed).permutation(len(examples))[:_EXAMPLES_FOR_GRAPH]]
-    with torch.no_grad():
-        graph = model.lagged_graph(model(torch.from_numpy(chosen).to(trainer.device)))
-    encode.lagged_graph, encode.threshold = graph.cpu().numpy(), _THRESHOLD  # type: ignore[attr-defined]
+    graph = trainer.encode(lambda batch: model.lagged_graph(model(batch)), chosen)
+    encode.lagged_graph, encode.threshold = graph, _THRESHOLD  # type: ignore[attr-defined]
     return encode
 
 

@@ -73,8 +73,7 @@ def ilcm(
         )
 
     before = pairs[np.random.default_rng(seed).permutation(len(pairs))[:_EXAMPLES_FOR_GRAPH], 0]
-    with torch.no_grad():
-        graph = model.graph(model(torch.from_numpy(before).to(trainer.device))).cpu().numpy()
+    graph = trainer.encode(lambda batch: model.graph(model(batch)), before)
     vars(encode).update(graph=graph, threshold=_THRESHOLD, targets=targets)
     return encode
 

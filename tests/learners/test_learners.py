@@ -105,6 +105,12 @@ def train_learner(name, file, seed=0, **options):
     return learn(name, file, options, splits=[None], rows=None, seed=seed, progress=no_progress).first
 
 
+def score_with_graph(result, file, metrics):
+    return identbox.evaluate(
+        result.codes, file, metrics=metrics, threshold=0.1, intervals=False, **result.inputs
+    )
+
+
 def mcc(codes, file):
     return float(identbox.evaluate(codes, file, metrics="mcc", intervals=False)["mcc"])
 
@@ -128,42 +134,21 @@ def test_a_learner_identifies_its_setting_and_the_principal_components_do_not(fi
 @pytest.mark.slow
 def test_interventions_give_the_variables_and_the_edges_directions(files):
     result = train_learner("interventional", files["chain"], steps=600)
-    scores = identbox.evaluate(
-        result.codes,
-        files["chain"],
-        metrics="mcc,shd,auroc",
-        graph=result.inputs["graph"],
-        threshold=0.1,
-        intervals=False,
-    )
+    scores = score_with_graph(result, files["chain"], "mcc,shd,auroc")
     assert float(scores["mcc"]) > 0.97 and (float(scores["shd"]), float(scores["auroc"])) == (0, 1)
 
 
 @pytest.mark.slow
 def test_known_targets_give_the_variables_and_the_lagged_graph(files):
     result = train_learner("citris", files["dynamics"], steps=300)
-    scores = identbox.evaluate(
-        result.codes,
-        files["dynamics"],
-        metrics="mcc,lagged_shd",
-        lagged_graph=result.inputs["lagged_graph"],
-        threshold=0.1,
-        intervals=False,
-    )
+    scores = score_with_graph(result, files["dynamics"], "mcc,lagged_shd")
     assert float(scores["mcc"]) > 0.97 and float(scores["lagged_shd"]) == 0
 
 
 @pytest.mark.slow
 def test_counterfactual_pairs_give_the_variables_the_graph_and_the_targets(files):
     result = train_learner("ilcm", files["counterfactuals"], steps=300)
-    scores = identbox.evaluate(
-        result.codes,
-        files["counterfactuals"],
-        metrics="mcc,shd,target_f1",
-        threshold=0.1,
-        intervals=False,
-        **result.inputs,
-    )
+    scores = score_with_graph(result, files["counterfactuals"], "mcc,shd,target_f1")
     assert float(scores["mcc"]) > 0.97 and float(scores["shd"]) == 0 and float(scores["target_f1"]) > 0.9
 
 
