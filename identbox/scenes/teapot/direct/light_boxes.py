@@ -27,12 +27,14 @@ from identbox.scenes.teapot.direct.lanes import (
     select,
     to_mask,
 )
-from identbox.scenes.teapot.direct.lights import LIGHTS, emitter
+from identbox.scenes.teapot.direct.lights import LIGHTS, emitter, height_range
 from identbox.scenes.teapot.direct.memory import FloatTable, at, gather, load, put, store, zeros
 from identbox.scenes.teapot.direct.tree import FIRST_CHILD, IS_LEAF, PRESENT
-from identbox.scenes.teapot.direct.vectors import Vector, affine, dot, load_vector, scale, zero
+from identbox.scenes.teapot.direct.vectors import Vector, affine, cross, dot, load_vector, scale, subtract, zero
 
 KEYS = 5
+# A light has two sets of bounds: its own number for all triangles, and this much more for those that face away.
+FACING_AWAY, _SETS = LIGHTS, 2 * LIGHTS
 # Columns of `frames`: four numbers each for p, q, d, and what stands for the 1 in the keys.
 _P, _Q, _DEPTH, _ONE = 0, 4, 8, 12
 
@@ -42,14 +44,14 @@ class LightBoxes(NamedTuple):
 
     lights: FloatTable  # in the mesh's space
     frames: FloatTable  # a row for each light
-    boxes: FloatTable  # row LIGHTS × node + light: for each key, lanes of the greatest in each child
+    boxes: FloatTable  # row _SETS × node + set: for each key, lanes of the greatest in each child
     node_keys: FloatTable  # scratch: a row for each node, with its greatest keys as lanes
 
 
 def new_boxes(lights: FloatTable, nodes: int) -> LightBoxes:
     """Allocate the tables for a tree of up to `nodes` nodes."""
     return LightBoxes(
-        lights, zeros(LIGHTS, 2 * WIDTH), zeros(LIGHTS * nodes, KEYS * WIDTH), zeros(nodes, WIDTH)
+        lights, zeros(LIGHTS, 2 * WIDTH), zeros(_SETS * nodes, KEYS * WIDTH), zeros(nodes, 2 * WIDTH)
     )
 
 
@@ -70,9 +72,9 @@ def max_keys(keys: tuple[Lanes, ...], chosen: Mask) -> Lanes:
 
 
 @formula
-def children_above(boxes: FloatTable, node: int, light: int, keys: tuple[Lanes, ...]) -> int:
+def children_above(boxes: FloatTable, node: int, which: int, keys: tuple[Lanes, ...]) -> int:
     """Return a bit for each child of a node in which every key exceeds the given one."""
-    a, b, c, d, e = (load(boxes, LIGHTS * node + light, i * WIDTH) > key for i, key in enumerate(keys))
+    a, b, c, d, e = (load(boxes, _SETS * node + which, i * WIDTH) > key for i, key in enumerate(keys))
     return bits(a & b & c & d & e)
 
 
@@ -112,17 +114,35 @@ def _leaf_keys(mesh: Caster, node: int, frames: FloatTable, light: int) -> tuple
 
 
 @formula
-def _inner_keys(mesh: Caster, node: int, node_keys: FloatTable) -> tuple[Lanes, ...]:
-    children = select(to_mask(at(mesh.links, node, PRESENT)), ramp(), 0.0) + at(mesh.links, node, FIRST_CHILD)
-    return gather(node_keys, children, 0)[:KEYS]
+def _face_away(mesh: Caster, node: int, lights: FloatTable, light: int) -> Mask:
+    """Return the triangles of a leaf that turn their backs to some part of a light."""
+    a, b, c = (load_vector(mesh.leaf_corners, node, 3 * i * WIDTH) for i in range(3))
+    height, spread = height_range(emitter(lights, light, a), cross(subtract(b, a), subtract(c, a)))
+    return height < spread
 
 
 @formula
-def _store_keys(mesh: Caster, node: int, fitted: LightBoxes, light: int, keys: tuple[Lanes, ...]) -> None:
-    present = to_mask(at(mesh.links, node, PRESENT))
+def _store_keys(
+    fitted: LightBoxes, node: int, light: int, side: int, keys: tuple[Lanes, ...], chosen: Mask
+) -> None:
     for i, key in enumerate(keys):
-        store(fitted.boxes, LIGHTS * node + light, i * WIDTH, select(present, key, -np.inf))
-    store(fitted.node_keys, node, 0, max_keys(keys, present))
+        store(fitted.boxes, _SETS * node + light + side * FACING_AWAY, i * WIDTH, select(chosen, key, -np.inf))
+    store(fitted.node_keys, node, side * WIDTH, max_keys(keys, chosen))
+
+
+@formula
+def _fit_leaf(mesh: Caster, node: int, fitted: LightBoxes, light: int) -> None:
+    keys, present = _leaf_keys(mesh, node, fitted.frames, light), to_mask(at(mesh.links, node, PRESENT))
+    for side, chosen in enumerate([present, present & _face_away(mesh, node, fitted.lights, light)]):
+        _store_keys(fitted, node, light, side, keys, chosen)
+
+
+@formula
+def _fit_parent(mesh: Caster, node: int, fitted: LightBoxes, light: int) -> None:
+    present = to_mask(at(mesh.links, node, PRESENT))
+    children = select(present, ramp(), 0.0) + at(mesh.links, node, FIRST_CHILD)
+    for side in range(2):
+        _store_keys(fitted, node, light, side, gather(fitted.node_keys, children, side * WIDTH)[:KEYS], present)
 
 
 @kernel
@@ -132,7 +152,6 @@ def fit_boxes(mesh: Caster, fitted: LightBoxes) -> None:
         _set_frame(fitted, light)
         for node in range(len(mesh.links) - 1, -1, -1):  # children before their parents
             if at(mesh.links, node, IS_LEAF):
-                keys = _leaf_keys(mesh, node, fitted.frames, light)
+                _fit_leaf(mesh, node, fitted, light)
             else:
-                keys = _inner_keys(mesh, node, fitted.node_keys)
-            _store_keys(mesh, node, fitted, light, keys)
+                _fit_parent(mesh, node, fitted, light)

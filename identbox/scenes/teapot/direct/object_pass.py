@@ -149,7 +149,7 @@ class ObjectPass:
             seen = batch if caster is placed else self._in_caster_space(caster, placed, batch)
             mesh, boxes = caster.geometry.caster, self._light_boxes[caster]
             object_shadows.trace(
-                seen, mesh, boxes, caster is placed, span / caster.state.size, self._shadow_space
+                seen, mesh, boxes, caster.view, caster is placed, span / caster.state.size, self._shadow_space
             )
         (shading.shade_metal if placed.state.material == "metal" else shading.shade_rubber)(batch, appearance)
 

@@ -15,6 +15,7 @@ from identbox.scenes.teapot.direct.compiler import inline, kernel
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.geometry import Caster
 from identbox.scenes.teapot.direct.hits import Beam, Rays, hit_block, hit_pixel, light_as_lanes, note_triangle
+from identbox.scenes.teapot.direct.holes import shows_through
 from identbox.scenes.teapot.direct.lanes import (
     ALL_LANES,
     WIDTH,
@@ -31,7 +32,7 @@ from identbox.scenes.teapot.direct.lanes import (
     to_mask,
     union,
 )
-from identbox.scenes.teapot.direct.light_boxes import KEYS, LightBoxes, children_above, light_keys, max_keys
+from identbox.scenes.teapot.direct.light_boxes import FACING_AWAY, KEYS, LightBoxes, children_above, light_keys, max_keys
 from identbox.scenes.teapot.direct.lights import AREA, LIGHTS, emitter, point_on
 from identbox.scenes.teapot.direct.memory import (
     FloatTable,
@@ -61,6 +62,7 @@ from identbox.scenes.teapot.direct.packets import (
     ray_rows,
     set_lanes,
 )
+from identbox.scenes.teapot.direct.raster import MeshView
 from identbox.scenes.teapot.direct.tree import FIRST_CHILD, HORIZON_NODES, IS_LEAF
 from identbox.scenes.teapot.direct.vectors import (
     Vector,
@@ -70,6 +72,7 @@ from identbox.scenes.teapot.direct.vectors import (
     load_vector,
     scale,
     store_vector,
+    translation,
     zero,
 )
 
@@ -82,7 +85,7 @@ _TERMINATOR = 0.1
 _WAITING = 32
 _MAX_BEAMS = _WAITING + LIGHTS * WIDTH
 # Columns of `beams`. _GROUP has a bit for each of the beam's lanes, and _FOUND counts its triangles.
-_PACKET, _LIGHT, _GROUP, _HORIZON_ROW, _FOUND, _BEAM_COLUMNS = range(6)
+_PACKET, _LIGHT, _GROUP, _BOX_SET, _HORIZON_ROW, _FOUND, _BEAM_COLUMNS = range(7)
 # Columns of `starts`: where the rays start, and the keys that a triangle must exceed to matter.
 _START, _KEYS = 0, 3 * WIDTH
 # Rows of `steps`. A step is a node in its low bits, and a beam in the others.
@@ -145,6 +148,25 @@ def _ray_starts(points: FloatTable, packet: int, lights: FloatTable, light: int)
     )
 
 
+@inline
+def _behind_holes(view: MeshView, position: Vector) -> int:
+    """Return the lanes that the camera may see through a hole."""
+    found = 0
+    for hole in range(len(view.holes)):
+        found |= bits(shows_through(view.holes, hole, translation(view.from_screen), position, lanes(0.0)))
+    return found
+
+
+@inline
+def _lit_through_holes(view: MeshView, position: Vector, lights: FloatTable, light: int) -> int:
+    """Return the lanes that may see a light through a hole."""
+    seen, found = emitter(lights, light, zero()), 0
+    radius = sqrt(dot(seen.across, seen.across) * (1.0 + (light == AREA)))
+    for hole in range(len(view.holes)):
+        found |= bits(shows_through(view.holes, hole, position, seen.centre, radius))
+    return found
+
+
 @formula
 def _close_lanes(position: Vector, pending: int, span: float) -> int:
     """Return the first pending lane and those near it. Points across an outline lie far apart."""
@@ -154,12 +176,13 @@ def _close_lanes(position: Vector, pending: int, span: float) -> int:
 
 @formula
 def _add_beam(
-    space: Workspace, row: int, packet: int, light: int, group: int, horizon: int, start: Vector
+    space: Workspace, row: int, packet: int, light: int, group: int, box_set: int, horizon: int, start: Vector
 ) -> None:
     for column, value in {
         _PACKET: packet,
         _LIGHT: light,
         _GROUP: group,
+        _BOX_SET: box_set,
         _HORIZON_ROW: horizon,
         _FOUND: 0,
     }.items():
@@ -187,7 +210,7 @@ def _test_children(fitted: LightBoxes, space: Workspace, index: int) -> None:
     """Note the children of a step's node that its beam may meet."""
     step = at(space.steps, _STEP, index)
     beam, node = step >> _NODE_BITS, step & 2**_NODE_BITS - 1
-    children = children_above(fitted.boxes, node, at(space.beams, beam, _LIGHT), _keys(space, beam))
+    children = children_above(fitted.boxes, node, at(space.beams, beam, _BOX_SET), _keys(space, beam))
     seen = at(space.visible, at(space.beams, beam, _HORIZON_ROW), minimum(node, HORIZON_NODES))
     put(space.steps, _CHILDREN, index, children & seen)
 
@@ -305,7 +328,7 @@ def _trace_beams(
 
 @kernel
 def trace(
-    batch: Batch, mesh: Caster, fitted: LightBoxes, is_own: bool, span: float, space: Workspace
+    batch: Batch, mesh: Caster, fitted: LightBoxes, view: MeshView, is_own: bool, span: float, space: Workspace
 ) -> None:
     """Mark the batch's rays that a mesh blocks.
 
@@ -316,15 +339,18 @@ def trace(
             _merge_horizons(batch.points, packet, mesh, space)
     waiting = 0
     for packet in range(len(batch.packets)):
-        horizon = (packet + 1) * is_own
+        horizon, position = (packet + 1) * is_own, load_vector(batch.points, packet, POSITION)
+        inside = _behind_holes(view, position) if is_own & view.is_solid else ALL_LANES
         for light in range(LIGHTS if at(space.visible, horizon, 0) else 0):
             pending = lanes_for(batch, packet, LIT, light) & lanes_for(batch, packet, TRACED, light)
             if not pending:
                 continue
             start = _ray_starts(batch.points, packet, fitted.lights, light)
+            unsure = inside | _lit_through_holes(view, position, fitted.lights, light)
             while pending:
-                group = _close_lanes(load_vector(batch.points, packet, POSITION), pending, span)
-                _add_beam(space, waiting, packet, light, group, horizon, start)
+                group = _close_lanes(position, pending, span)
+                box_set = light + FACING_AWAY * (group & unsure == 0)
+                _add_beam(space, waiting, packet, light, group, box_set, horizon, start)
                 pending, waiting = pending & ~group, waiting + 1
         if (waiting >= _WAITING) | (packet == len(batch.packets) - 1):
             _trace_beams(batch, mesh, fitted, mesh.error * is_own, space, waiting)
