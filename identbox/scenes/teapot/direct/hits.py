@@ -3,8 +3,6 @@
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.geometry import HEIGHT, SECOND_WEIGHT, THIRD_WEIGHT
 from identbox.scenes.teapot.direct.lanes import (
@@ -13,6 +11,7 @@ from identbox.scenes.teapot.direct.lanes import (
     Mask,
     bits,
     get_lane,
+    has_sign,
     intersection,
     lanes,
     ramp,
@@ -24,14 +23,13 @@ from identbox.scenes.teapot.direct.memory import (
     FloatTable,
     at,
 )
-from identbox.scenes.teapot.direct.packets import PAIRS, Batch, place_on_light
+from identbox.scenes.teapot.direct.packets import PAIRS
 from identbox.scenes.teapot.direct.vectors import (
     Vector,
     add,
     add_scaled,
     affine,
     dot,
-    load_vector,
     scale,
     store_vector,
     subtract,
@@ -120,21 +118,17 @@ def note_triangle(
     weights = list(zip(_weights(start, sign, centre), *steps, strict=True))
     for middle, x, y in weights:
         possible &= middle * abs(middle) + lanes(select(is_square, 2.0, 1.0)) * (x * x + y * y) >= 0.0
-    weights[0] = select(possible, weights[0][0], -np.inf), *weights[0][1:]
     for corner, three in enumerate(weights):
         store_vector(noted, row, 3 * corner * WIDTH, three)
     return bits(possible)
 
 
 @formula
-def hit_block(noted: FloatTable, row: int, batch: Batch, first_ray: int, light: int, before: Rays) -> Rays:
-    """Test all rays of a block against a triangle that `note_triangle` stored, and return their new state."""
-    middles, across, up = zip(
-        *(load_vector(noted, row, 3 * corner * WIDTH) for corner in range(3)), strict=True
+def hit_lane(noted: FloatTable, row: int, lane: int, x: Lanes, y: Lanes) -> int:
+    """Return a bit for each ray of a block's lane that a noted triangle blocks. The pairs go to ±(x, y)."""
+    middles, across, up = (
+        [lanes(at(noted, row, (3 * corner + part) * WIDTH + lane)) for corner in range(3)] for part in range(3)
     )
-    misses: list[Lanes] = []
-    for pair in range(PAIRS):
-        x, y = place_on_light(batch, first_ray + pair, light)
-        offsets = add_scaled(scale(across, x), up, y)
-        misses += reduce(union, add(middles, offsets)), reduce(union, subtract(middles, offsets))
-    return tuple(map(intersection, misses, before))
+    offsets = add_scaled(scale(across, x), up, y)
+    first, opposite = (bits(has_sign(reduce(union, step(middles, offsets)))) for step in (add, subtract))
+    return ~(first | opposite << PAIRS) & 2 ** (2 * PAIRS) - 1

@@ -17,13 +17,12 @@ from identbox.scenes.teapot.direct.lights import (
     is_close,
 )
 from identbox.scenes.teapot.direct.materials import GRAZING
-from identbox.scenes.teapot.direct.memory import at
 from identbox.scenes.teapot.direct.packets import (
     CROSSED,
     LIT,
     SHADOWED,
     Batch,
-    blocked_column,
+    is_blocked,
     lanes_for,
     place_on_light,
     ray_rows,
@@ -86,13 +85,10 @@ def _pair_irradiance(
     for ray, (above, length2) in enumerate(
         [(height + spread, distance2 + farther), (height - spread, distance2 - farther)]
     ):
-        blocked = at(batch.blocked, packet, blocked_column(light, pair) + ray) & lanes_for(
-            batch, packet, SHADOWED, light
-        )
         per_length2 = 1.0 / length2
         per_length = sqrt(per_length2)
         irradiance = maximum(above, 0.0) * per_length2 * per_length * falloff(light, ahead * per_length)
-        both += select(to_mask(blocked), 0.0, irradiance)
+        both += select(is_blocked(batch, packet, light, pair, ray), 0.0, irradiance)
     return both
 
 

@@ -19,9 +19,11 @@ from identbox.scenes.teapot.direct.lanes import (
     LANES,
     WIDTH,
     Lanes,
+    Mask,
     VectorType,
     fence,
     floats,
+    has_sign,
     integers,
     pick,
     ramp,
@@ -106,6 +108,27 @@ def load(table: FloatTable, row: int, column: int) -> Lanes:
 def store(table: FloatTable, row: int, column: int, value: Lanes) -> None:
     """Set `table[row, column : column + 8] = value`."""
     _write(table, row, column, floats(value))
+
+
+@formula
+def with_bit(table: IntTable, row: int, column: int, bit: int) -> Mask:
+    """Return the mask of the numbers in `table[row, column : column + 8]` that have a bit set."""
+    shift = repeat(cast(31 - bit, types.int32), WIDTH)
+    return has_sign(Value(LANES, builder().bitcast(builder().shl(_read(table, row, column, INTEGERS), shift), FLOATS)))
+
+
+@formula
+def add_bits(table: IntTable, row: int, column: int, added: Lanes) -> Lanes:
+    """Or whole numbers into `table[row, column : column + 8]`, and return the result as lanes."""
+    both = builder().or_(_read(table, row, column, INTEGERS), integers(added))
+    _write(table, row, column, both)
+    return Value(LANES, builder().sitofp(both, FLOATS))
+
+
+@formula
+def clear(table: IntTable, row: int, column: int) -> None:
+    """Set `table[row, column : column + 8] = 0`."""
+    _write(table, row, column, ir.Constant(INTEGERS, None))
 
 
 @formula

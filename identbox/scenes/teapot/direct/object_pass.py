@@ -51,7 +51,7 @@ class ObjectPass:
         points, self._moved = (zeros(_BATCH, packets.POINT_COLUMNS) for _ in range(2))
         self._batch_tables = (
             points,
-            zeros(_BATCH, packets.BLOCKED_COLUMNS, np.uint8),
+            zeros(_BATCH, packets.BLOCKED_COLUMNS, np.int32),
             patterns.light_samples(),
         )
         self._radiance = zeros(_BATCH, packets.RADIANCE_COLUMNS)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from identbox.scenes.teapot.direct.compiler import inline, kernel
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.geometry import Caster
-from identbox.scenes.teapot.direct.hits import Beam, Rays, hit_block, hit_pixel, light_as_lanes, note_triangle
+from identbox.scenes.teapot.direct.hits import Beam, Rays, hit_lane, hit_pixel, light_as_lanes, note_triangle
 from identbox.scenes.teapot.direct.holes import shows_through
 from identbox.scenes.teapot.direct.lanes import (
     ALL_LANES,
@@ -27,6 +27,7 @@ from identbox.scenes.teapot.direct.lanes import (
     lanes,
     lowest_bit,
     minimum,
+    select,
     sqrt,
     to_int,
     to_mask,
@@ -37,6 +38,7 @@ from identbox.scenes.teapot.direct.lights import AREA, LIGHTS, emitter, point_on
 from identbox.scenes.teapot.direct.memory import (
     FloatTable,
     IntTable,
+    add_bits,
     append_row,
     at,
     load,
@@ -56,12 +58,12 @@ from identbox.scenes.teapot.direct.packets import (
     SHADOWED,
     TRACED,
     Batch,
-    blocked_column,
     lanes_for,
     place_on_light,
     ray_rows,
     set_lanes,
 )
+from identbox.scenes.teapot.direct.patterns import BLOCK_RAYS
 from identbox.scenes.teapot.direct.raster import MeshView
 from identbox.scenes.teapot.direct.tree import FIRST_CHILD, HORIZON_NODES, IS_LEAF
 from identbox.scenes.teapot.direct.vectors import (
@@ -106,6 +108,7 @@ class Workspace(NamedTuple):
     # The packets follow row 0, which has everything, and serves for any other mesh.
     visible: NDArray[np.uint8]
     visible_lanes: FloatTable  # the same memory
+    pairs: IntTable  # a queue of rows of `noted`, times eight plus a lane
     noted: FloatTable  # a row for each triangle that a block tests: see `note_triangle`
 
 
@@ -121,6 +124,7 @@ def new_workspace(packets: int, max_nodes: int, max_triangles: int) -> Workspace
         set_bits(),
         visible,
         visible.view(np.float32),
+        zeros(1, (_NOTED + 1) * WIDTH, np.int32),
         zeros(_NOTED, 9 * WIDTH),
     )
 
@@ -238,22 +242,26 @@ def _free_lanes(rays: Rays, group: int) -> int:
 
 
 @formula
-def _mark_blocked(batch: Batch, packet: int, light: int, rays: Rays, group: int) -> None:
-    """Add the blocked rays to those of earlier beams, and clear LIT where none is left."""
-    before = shadowed = lanes_for(batch, packet, SHADOWED, light)
-    dark = group
-    for ray, state in enumerate(rays):
-        column = blocked_column(light, 0) + ray
-        blocked = at(batch.blocked, packet, column) & before | ~bits(has_sign(state)) & group
-        put(batch.blocked, packet, column, blocked)
-        shadowed, dark = shadowed | blocked, dark & blocked
-    set_lanes(batch, packet, SHADOWED, light, shadowed)
+def _mark(batch: Batch, packet: int, light: int, shadowed: int, dark: int) -> None:
+    set_lanes(batch, packet, SHADOWED, light, lanes_for(batch, packet, SHADOWED, light) | shadowed)
     set_lanes(batch, packet, LIT, light, lanes_for(batch, packet, LIT, light) & ~dark)
 
 
 @formula
-def _free_block() -> Rays:
-    return (lanes(-1.0),) * (2 * PAIRS)
+def _mark_pixel(batch: Batch, packet: int, light: int, rays: Rays, group: int) -> None:
+    added = select(has_sign(rays[0]), 0.0, 1.0) + select(has_sign(rays[1]), 0.0, 2.0**PAIRS)
+    blocked = add_bits(batch.blocked, packet, light * WIDTH, select(to_mask(group), added, 0.0))
+    _mark(batch, packet, light, bits(blocked > 0.0), bits(blocked > 2.0**PAIRS))
+
+
+@formula
+def _test_lane(batch: Batch, packet: int, light: int, first_pixel: int, space: Workspace, index: int) -> int:
+    pair = at(space.pairs, 0, index)
+    lane = pair & WIDTH - 1
+    hits = hit_lane(space.noted, pair >> 3, lane, *place_on_light(batch, first_pixel + lane, light))
+    blocked = at(batch.blocked, packet, light * WIDTH + lane) | hits
+    put(batch.blocked, packet, light * WIDTH + lane, blocked)
+    return blocked
 
 
 @formula
@@ -278,30 +286,29 @@ def _test_pixel(batch: Batch, beam: Beam, triangles: FloatTable, space: Workspac
         rays = hit_pixel(triangles, at(space.found, row, each), beam, ends, rays)
         if not _free_lanes(rays, group):
             break
-    _mark_blocked(batch, packet, light, rays, group)
+    _mark_pixel(batch, packet, light, rays, group)
 
 
 @inline
 def _test_block(batch: Batch, beam: Beam, triangles: FloatTable, space: Workspace, row: int) -> None:
     """Test a block's rays against the triangles that its beam has found."""
     packet, light, group, found = _describe(space, row)
-    first_ray, as_lanes = ray_rows(batch, packet)[0], light_as_lanes(beam.light)
-    rays, free, tested = _free_block(), group, 0
+    first_pixel, as_lanes = ray_rows(batch, packet)[0] - BLOCK_RAYS, light_as_lanes(beam.light)
+    free, blocked = group, lanes(0.0)
     for start in range(0, found, _NOTED):
-        noted = 0
+        queued = 0
         for each in range(minimum(_NOTED, found - start)):
             triangle = at(space.found, row, start + each)
-            near = note_triangle(triangles, triangle, beam, as_lanes, light == AREA, space.noted, each)
-            noted |= to_int(near & free != 0) << each
-        tested |= noted
-        while noted:
-            rays = hit_block(space.noted, lowest_bit(noted), batch, first_ray, light, rays)
-            noted &= noted - 1
-        free = _free_lanes(rays, group)
+            near = note_triangle(triangles, triangle, beam, as_lanes, light == AREA, space.noted, each) & free
+            append_row(space.pairs, 0, queued, space.set_bits, near, each * WIDTH)
+            queued += bit_count(near)
+        for index in range(queued):
+            _test_lane(batch, packet, light, first_pixel, space, index)
+        blocked = add_bits(batch.blocked, packet, light * WIDTH, lanes(0.0))
+        free &= bits(blocked < 2.0 ** (2 * PAIRS) - 1)
         if not free:
             break
-    if tested:
-        _mark_blocked(batch, packet, light, rays, group)
+    _mark(batch, packet, light, bits(blocked > 0.0), group & ~free)
 
 
 @inline

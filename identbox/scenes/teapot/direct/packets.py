@@ -5,13 +5,10 @@ A packet is either a block of four by two pixels with a point in each, or one pi
 
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from identbox.scenes.teapot.direct.formulas import formula
-from identbox.scenes.teapot.direct.lanes import ALL_LANES, WIDTH, Lanes, select
+from identbox.scenes.teapot.direct.lanes import ALL_LANES, WIDTH, Lanes, Mask, select
 from identbox.scenes.teapot.direct.lights import LIGHTS
-from identbox.scenes.teapot.direct.memory import FloatTable, IntTable, at, load, put
+from identbox.scenes.teapot.direct.memory import FloatTable, IntTable, at, load, put, with_bit
 from identbox.scenes.teapot.direct.patterns import BLOCK_RAYS, PIXEL_RAYS, TILE
 
 # Columns of `packets`: its first pixel, and its row in the table that holds its samples. The others have
@@ -30,9 +27,10 @@ SIDE = 10 * WIDTH  # 1 on a triangle's front, -1 on its back, 0 where the lane i
 HORIZON = 11 * WIDTH  # the row of the mesh's `horizons`
 POINT_COLUMNS = 12 * WIDTH
 
-# A pixel has this many pairs of rays to each light. `blocked` has a column for each light and ray.
+# A pixel has this many pairs of rays to each light. `blocked` has a number for each light and lane. Its bit i
+# is the first ray of pair i, and its bit PAIRS + i is the opposite ray.
 PAIRS = 8
-BLOCKED_COLUMNS = LIGHTS * 2 * PAIRS
+BLOCKED_COLUMNS = LIGHTS * WIDTH
 
 # Columns of `radiance`: red, green and blue, then 1 for each lane that is on the object.
 COVERAGE, RADIANCE_COLUMNS = 3 * WIDTH, 4 * WIDTH
@@ -45,7 +43,7 @@ class Batch(NamedTuple):
     radiance: FloatTable
     are_blocks: bool
     points: FloatTable  # in the object's own space
-    blocked: NDArray[np.uint8]  # a bit for each lane; valid where the packet has a SHADOWED bit for the light
+    blocked: IntTable
     light_samples: FloatTable
 
 
@@ -78,6 +76,6 @@ def set_lanes(batch: Batch, packet: int, column: int, light: int, chosen: int) -
 
 
 @formula
-def blocked_column(light: int, pair: int) -> int:
-    """Return the column of `blocked` for a pair's first ray. The opposite ray has the next column."""
-    return 2 * (light * PAIRS + pair)
+def is_blocked(batch: Batch, packet: int, light: int, pair: int, is_opposite: int) -> Mask:
+    """Return the lanes in which one ray of a pair is blocked."""
+    return with_bit(batch.blocked, packet, light * WIDTH, pair + PAIRS * is_opposite)

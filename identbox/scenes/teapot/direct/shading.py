@@ -55,7 +55,7 @@ from identbox.scenes.teapot.direct.packets import (
     SHADOWED,
     SIDE,
     Batch,
-    blocked_column,
+    is_blocked,
     lanes_for,
     place_on_light,
     ray_rows,
@@ -218,7 +218,7 @@ def _point_reflectance(
     seen: Emitter,
     flat: Vector,
     place: tuple[Lanes, Lanes],
-    free: int,
+    free: Mask,
 ) -> Vector:
     """Return what the lobes reflect from one point of the area light, and what arrives in the free lanes."""
     to_point = point_on(seen, *place)
@@ -226,7 +226,7 @@ def _point_reflectance(
     x, y, z = scale(_in_frame(metal_view.frame, to_point), per_distance)
     arrived = -dot(seen.centre, seen.axis) * per_distance * (per_distance * per_distance)
     reflectance = metal(lobes, (x, y, maximum(z, GRAZING)), lanes(0.0), *metal_view[1:])
-    reaches = to_mask(free) & (z > 0.0) & (dot(flat, to_point) > 0.0)
+    reaches = free & (z > 0.0) & (dot(flat, to_point) > 0.0)
     return scale((*reflectance, 1.0), select(reaches, arrived, 0.0))
 
 
@@ -328,7 +328,7 @@ def shade_metal(batch: Batch, appearance: Appearance) -> None:
                 own = (shadowed | lanes_for(batch, packet, CROSSED, light)) != 0 or not batch.are_blocks
                 sums, rays = zero(), 2 * ray_rows(batch, packet)[1] if own else 4
                 for ray in range(rays):
-                    free = lit_lanes & ~(at(batch.blocked, packet, blocked_column(light, 0) + ray) & shadowed)
+                    free = to_mask(lit_lanes) & ~is_blocked(batch, packet, light, ray >> 1, ray & 1)
                     place = _place_on_square(batch, packet, ray, own)
                     sums = add(sums, _point_reflectance(lobes, metal_view, seen, flat, place, free))
                 broad, sharp, arrived = sums[0] / sums[2], sums[1] / sums[2], sums[2] / rays

@@ -26,7 +26,7 @@ from identbox.scenes.teapot.direct.lights import (
     height_range,
     is_close,
 )
-from identbox.scenes.teapot.direct.memory import FloatTable, at, gather, load, prefetch, store
+from identbox.scenes.teapot.direct.memory import FloatTable, at, clear, gather, load, prefetch, store
 from identbox.scenes.teapot.direct.packets import (
     BULGE,
     CROSSED,
@@ -145,6 +145,7 @@ def _face_light(batch: Batch, packet: int, lights: FloatTable, light: int) -> No
         )  # a little over the cone's sine
         facing &= (ahead + spread > CONE_COSINE * distance) | crossed
         crossed |= ahead - spread < (CONE_COSINE + CONE_BLEND) * distance
+    clear(batch.blocked, packet, light * WIDTH)
     lit_lanes = bits(facing) & lanes_for(batch, packet, LIT, light)
     set_lanes(batch, packet, LIT, light, lit_lanes)
     set_lanes(batch, packet, CROSSED, light, bits(crossed) & lit_lanes)
