@@ -1,5 +1,6 @@
 """The tables that rendering needs for a mesh. They are computed once, in the mesh's own space."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,9 +10,9 @@ from numpy.typing import NDArray
 from identbox.common.errors import InputError
 from identbox.scenes.teapot.direct.holes import Holes, find_holes
 from identbox.scenes.teapot.direct.lanes import WIDTH
+from identbox.scenes.teapot.direct.leaves import PAGE, group_into_leaves, horizons
 from identbox.scenes.teapot.direct.memory import FloatTable, in_blocks, zeros
 from identbox.scenes.teapot.direct.simplification import simplify
-from identbox.scenes.teapot.direct.tree import build_tree, horizons
 from identbox.scenes.teapot.meshes import Mesh
 
 # Columns of `triangles`. The first three are affine functions of a point, four numbers each: its height
@@ -32,12 +33,12 @@ _BOXES = 8 * WIDTH
 class Caster(NamedTuple):
     """A simplified mesh that casts the shadows on objects."""
 
-    links: NDArray[np.int32]  # of its tree
-    leaf_corners: FloatTable  # a row for each node, with lanes of a leaf's triangles
+    leaf_corners: FloatTable  # a row for each leaf, with lanes of its triangles
     triangles: FloatTable  # [n, 12]
     # A row for the front of each of the full mesh's triangles, then one for each back.
     horizons: FloatTable
     error: float  # how far it may lie from the full mesh
+    pages: int  # of leaves
 
 
 class GroundCaster(NamedTuple):
@@ -116,12 +117,12 @@ def _boxes(corners: NDArray[np.float64]) -> FloatTable:
 
 
 def _caster(corners: NDArray[np.float64], receivers: FloatTable, error: float) -> Caster:
-    tree, order = build_tree(corners)
+    corners = group_into_leaves(corners)
+    leaf_corners = in_blocks(corners.reshape(-1, 9))
+    pages = math.ceil(len(leaf_corners) / PAGE)
     both_sides = np.concatenate([receivers, -receivers])
     both_sides[:, 3] -= error  # what lies closer is the surface itself
-    return Caster(
-        tree.links, tree.leaf_corners, _affine_maps(corners[order]), horizons(tree, both_sides), error
-    )
+    return Caster(leaf_corners, _affine_maps(corners), horizons(leaf_corners, both_sides), error, pages)
 
 
 def _ground_caster(points: NDArray[np.float64], indices: NDArray[np.int64], error: float) -> GroundCaster:

@@ -127,7 +127,8 @@ def note_triangle(
 def hit_lane(noted: FloatTable, row: int, lane: int, x: Lanes, y: Lanes) -> int:
     """Return a bit for each ray of a block's lane that a noted triangle blocks. The pairs go to ±(x, y)."""
     middles, across, up = (
-        [lanes(at(noted, row, (3 * corner + part) * WIDTH + lane)) for corner in range(3)] for part in range(3)
+        [lanes(at(noted, row, (3 * corner + part) * WIDTH + lane)) for corner in range(3)]
+        for part in range(3)
     )
     offsets = add_scaled(scale(across, x), up, y)
     first, opposite = (bits(has_sign(reduce(union, step(middles, offsets)))) for step in (add, subtract))

@@ -249,6 +249,12 @@ def get_lane(x: Lanes, lane: int) -> float:
 
 
 @formula
+def every_bit() -> Lanes:
+    """Return lanes in which all bits are set."""
+    return Value(LANES, builder().bitcast(ir.Constant(INTEGERS, [-1] * WIDTH), FLOATS))
+
+
+@formula
 def union(a: Lanes, b: Lanes) -> Lanes:
     """Return the bitwise or, for lanes that hold flags rather than numbers."""
     both = (builder().bitcast(each.code, INTEGERS) for each in (a, b))
@@ -274,6 +280,16 @@ def has_sign(x: Lanes) -> Mask:
 def bits(mask: Mask) -> int:
     """Return the integer whose bit i is lane i of the mask."""
     return Value(types.int64, builder().zext(builder().bitcast(mask.code, ir.IntType(WIDTH)), ir.IntType(64)))
+
+
+@formula
+def filled_bytes(x: Lanes) -> int:
+    """Return the integer whose bit i says whether byte i of the lanes is not zero."""
+    as_bytes = builder().bitcast(x.code, ir.VectorType(ir.IntType(8), 4 * WIDTH))
+    filled = builder().icmp_unsigned("!=", as_bytes, ir.Constant(as_bytes.type, None))
+    return Value(
+        types.int64, builder().zext(builder().bitcast(filled, ir.IntType(4 * WIDTH)), ir.IntType(64))
+    )
 
 
 @formula

@@ -1,14 +1,20 @@
-"""Bounds for a mesh's tree, refitted for each light so that a shadow test takes five comparisons.
+"""Bounds on a mesh's triangles, refitted for each light, that say which of them may shadow a point.
 
 Let a point lie at depth d in front of a light, and at p and q across it, where the light spans -1 to 1. Its
 five *keys* are (1 ± p) / d, (1 ± q) / d and 1 / d. No key decreases on the way from a point to any part of
 the light. So a triangle can shadow a point only if, for each key, one of its corners has a larger value than
 the point.
+
+The range of each key is cut into levels, and a set of leaves is stored for each: those that reach the level.
+The leaves that may shadow a point are then the intersection of five sets.
 """
 
+import math
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from identbox.scenes.teapot.direct.compiler import kernel
 from identbox.scenes.teapot.direct.formulas import formula
@@ -18,41 +24,60 @@ from identbox.scenes.teapot.direct.lanes import (
     Lanes,
     Mask,
     bits,
+    floor,
     get_lane,
+    intersection,
     lanes,
     maximum,
     minimum,
     ramp,
     reduce_each,
     select,
-    to_mask,
+    to_int,
+    union,
 )
+from identbox.scenes.teapot.direct.leaves import PAGE
 from identbox.scenes.teapot.direct.lights import LIGHTS, emitter, height_range
-from identbox.scenes.teapot.direct.memory import FloatTable, at, gather, load, put, store, zeros
-from identbox.scenes.teapot.direct.tree import FIRST_CHILD, IS_LEAF, PRESENT
-from identbox.scenes.teapot.direct.vectors import Vector, affine, cross, dot, load_vector, scale, subtract, zero
+from identbox.scenes.teapot.direct.memory import FloatTable, add_to_set, at, load, put, store, zeros
+from identbox.scenes.teapot.direct.vectors import (
+    Vector,
+    affine,
+    clamp,
+    cross,
+    dot,
+    load_vector,
+    scale,
+    subtract,
+    zero,
+)
 
 KEYS = 5
-# A light has two sets of bounds: its own number for all triangles, and this much more for those that face away.
-FACING_AWAY, _SETS = LIGHTS, 2 * LIGHTS
-# Columns of `frames`: four numbers each for p, q, d, and what stands for the 1 in the keys.
-_P, _Q, _DEPTH, _ONE = 0, 4, 8, 12
+_LEVELS = 32
+# Columns of `frames`: four numbers each for p, q, d, and what stands for the 1 in the keys. Lanes follow with
+# each key's lowest level, and with its levels per unit.
+_P, _Q, _DEPTH, _ONE, _LOWEST, _PER_UNIT, _FRAME_COLUMNS = 0, 4, 8, 12, 16, 24, 32
+# Columns of `boxes`: lanes of a leaf's triangles for each key, then lanes of the leaf's own keys.
+_LEAF_KEYS, _BOX_COLUMNS = KEYS * WIDTH, (KEYS + 1) * WIDTH
+# A light's rows of `sets`: one for each key and level, then the leaves with a triangle that faces away.
+_FACING_AWAY, _SET_ROWS = KEYS * _LEVELS, KEYS * _LEVELS + 1
 
 
 class LightBoxes(NamedTuple):
-    """The largest keys within each node of a mesh's tree, for each light."""
+    """The largest keys of a mesh's triangles and leaves, for each light."""
 
     lights: FloatTable  # in the mesh's space
     frames: FloatTable  # a row for each light
-    boxes: FloatTable  # row _SETS × node + set: for each key, lanes of the greatest in each child
-    node_keys: FloatTable  # scratch: a row for each node, with its greatest keys as lanes
+    boxes: FloatTable  # row LIGHTS × leaf + light
+    facing_away: NDArray[np.uint8]  # [leaf, light]: its triangles that turn their backs to some of the light
+    sets: FloatTable
+    set_bytes: NDArray[np.uint8]  # the same memory
 
 
-def new_boxes(lights: FloatTable, nodes: int) -> LightBoxes:
-    """Allocate the tables for a tree of up to `nodes` nodes."""
-    return LightBoxes(
-        lights, zeros(LIGHTS, 2 * WIDTH), zeros(_SETS * nodes, KEYS * WIDTH), zeros(nodes, 2 * WIDTH)
-    )
+def new_boxes(lights: FloatTable, leaves: int) -> LightBoxes:
+    """Allocate the tables for a mesh of up to `leaves` leaves."""
+    frames, boxes = zeros(LIGHTS, _FRAME_COLUMNS), zeros(LIGHTS * leaves, _BOX_COLUMNS)
+    sets = zeros(LIGHTS * _SET_ROWS, math.ceil(leaves / PAGE) * WIDTH)
+    return LightBoxes(lights, frames, boxes, zeros(leaves, LIGHTS, np.uint8), sets, sets.view(np.uint8))
 
 
 @formula
@@ -72,10 +97,27 @@ def max_keys(keys: tuple[Lanes, ...], chosen: Mask) -> Lanes:
 
 
 @formula
-def children_above(boxes: FloatTable, node: int, which: int, keys: tuple[Lanes, ...]) -> int:
-    """Return a bit for each child of a node in which every key exceeds the given one."""
-    a, b, c, d, e = (load(boxes, _SETS * node + which, i * WIDTH) > key for i, key in enumerate(keys))
-    return bits(a & b & c & d & e)
+def set_rows(fitted: LightBoxes, light: int, keys: Lanes) -> Lanes:
+    """Return the row of `sets` for each key's level. Lane i is for key i."""
+    levels = (keys - load(fitted.frames, light, _LOWEST)) * load(fitted.frames, light, _PER_UNIT)
+    return floor(clamp(levels, 0, _LEVELS - 1)) + (ramp() * _LEVELS + light * _SET_ROWS)
+
+
+@formula
+def leaves_above(fitted: LightBoxes, light: int, rows: list[int], both_sides: int, page: int) -> Lanes:
+    """Return a page of the leaves that are in each of five sets.
+
+    `both_sides` is ALL_LANES or 0. If it is 0, they must also have a triangle that faces away from the light.
+    """
+    sides = select(both_sides != 0, rows[0], light * _SET_ROWS + _FACING_AWAY)
+    return reduce(intersection, (load(fitted.sets, row, page * WIDTH) for row in (*rows, sides)))
+
+
+@formula
+def triangles_above(fitted: LightBoxes, light: int, keys: list[Lanes], both_sides: int, leaf: int) -> int:
+    """Return a bit for each triangle of a leaf in which every key exceeds the given one."""
+    a, b, c, d, e = (load(fitted.boxes, LIGHTS * leaf + light, i * WIDTH) > key for i, key in enumerate(keys))
+    return bits(a & b & c & d & e) & (at(fitted.facing_away, leaf, light) | both_sides)
 
 
 @formula
@@ -100,58 +142,58 @@ def _set_frame(fitted: LightBoxes, light: int) -> None:
 
 
 @formula
-def _leaf_keys(mesh: Caster, node: int, frames: FloatTable, light: int) -> tuple[Lanes, ...]:
-    corners = (
-        light_keys(frames, light, load_vector(mesh.leaf_corners, node, 3 * i * WIDTH)) for i in range(3)
-    )
-    keys, (a, b, c) = zip(*corners, strict=True)
+def _triangle_keys(corners: list[Vector], frames: FloatTable, light: int) -> tuple[Lanes, ...]:
+    keys, (a, b, c) = zip(*(light_keys(frames, light, corner) for corner in corners), strict=True)
     # A triangle through the light's plane may shade anything, and one behind it nothing.
-    before, otherwise = (
-        minimum(minimum(a, b), c) > 0.0,
-        select(maximum(maximum(a, b), c) > 0.0, np.inf, -np.inf),
-    )
+    before = minimum(minimum(a, b), c) > 0.0
+    otherwise = select(maximum(maximum(a, b), c) > 0.0, np.inf, -np.inf)
     return tuple(select(before, maximum(maximum(u, v), w), otherwise) for u, v, w in zip(*keys, strict=True))
 
 
 @formula
-def _face_away(mesh: Caster, node: int, lights: FloatTable, light: int) -> Mask:
-    """Return the triangles of a leaf that turn their backs to some part of a light."""
-    a, b, c = (load_vector(mesh.leaf_corners, node, 3 * i * WIDTH) for i in range(3))
-    height, spread = height_range(emitter(lights, light, a), cross(subtract(b, a), subtract(c, a)))
-    return height < spread
+def _fit_leaf(mesh: Caster, leaf: int, fitted: LightBoxes, light: int) -> Lanes:
+    """Store the keys of a leaf's triangles and which way they face, and return the leaf's keys."""
+    a, b, c = corners = [load_vector(mesh.leaf_corners, leaf, 3 * i * WIDTH) for i in range(3)]
+    height, spread = height_range(emitter(fitted.lights, light, a), cross(subtract(b, a), subtract(c, a)))
+    put(fitted.facing_away, leaf, light, bits(height < spread))
+    keys = _triangle_keys(corners, fitted.frames, light)
+    largest = reduce_each(maximum, [*keys, *[lanes(0.0)] * (WIDTH - KEYS)])
+    for i, key in enumerate((*keys, largest)):
+        store(fitted.boxes, LIGHTS * leaf + light, i * WIDTH, key)
+    return largest
 
 
 @formula
-def _store_keys(
-    fitted: LightBoxes, node: int, light: int, side: int, keys: tuple[Lanes, ...], chosen: Mask
-) -> None:
-    for i, key in enumerate(keys):
-        store(fitted.boxes, _SETS * node + light + side * FACING_AWAY, i * WIDTH, select(chosen, key, -np.inf))
-    store(fitted.node_keys, node, side * WIDTH, max_keys(keys, chosen))
-
-
-@formula
-def _fit_leaf(mesh: Caster, node: int, fitted: LightBoxes, light: int) -> None:
-    keys, present = _leaf_keys(mesh, node, fitted.frames, light), to_mask(at(mesh.links, node, PRESENT))
-    for side, chosen in enumerate([present, present & _face_away(mesh, node, fitted.lights, light)]):
-        _store_keys(fitted, node, light, side, keys, chosen)
-
-
-@formula
-def _fit_parent(mesh: Caster, node: int, fitted: LightBoxes, light: int) -> None:
-    present = to_mask(at(mesh.links, node, PRESENT))
-    children = select(present, ramp(), 0.0) + at(mesh.links, node, FIRST_CHILD)
-    for side in range(2):
-        _store_keys(fitted, node, light, side, gather(fitted.node_keys, children, side * WIDTH)[:KEYS], present)
+def _enter_leaf(fitted: LightBoxes, leaf: int, light: int) -> None:
+    rows = set_rows(fitted, light, load(fitted.boxes, LIGHTS * leaf + light, _LEAF_KEYS))
+    for key in range(KEYS):
+        add_to_set(fitted.set_bytes, to_int(get_lane(rows, key)), leaf)
+    faces_away = to_int(at(fitted.facing_away, leaf, light) != 0)
+    add_to_set(fitted.set_bytes, light * _SET_ROWS + _FACING_AWAY, leaf, faces_away)
 
 
 @kernel
 def fit_boxes(mesh: Caster, fitted: LightBoxes) -> None:
-    """Compute the largest keys of every node, for each light."""
+    """Compute the keys and the sets of leaves, for each light."""
+    sets = fitted.sets
+    for column in range(0, mesh.pages * WIDTH, WIDTH):
+        for row in range(len(sets)):
+            store(sets, row, column, 0.0)
     for light in range(LIGHTS):
         _set_frame(fitted, light)
-        for node in range(len(mesh.links) - 1, -1, -1):  # children before their parents
-            if at(mesh.links, node, IS_LEAF):
-                _fit_leaf(mesh, node, fitted, light)
-            else:
-                _fit_parent(mesh, node, fitted, light)
+        low, high = lanes(np.inf), lanes(-np.inf)
+        for leaf in range(len(mesh.leaf_corners)):
+            keys = _fit_leaf(mesh, leaf, fitted, light)
+            keys = select(abs(keys) < np.inf, keys, np.nan)  # which `minimum` and `maximum` pass over
+            low, high = minimum(keys, low), maximum(keys, high)
+        # Any finite levels are right, even if no key is finite. Others only find more leaves than needed.
+        store(fitted.frames, light, _LOWEST, clamp(low, -1e30, 1e30))
+        store(fitted.frames, light, _PER_UNIT, clamp(_LEVELS / (high - low), 1e-30, 1e30))
+        for leaf in range(len(mesh.leaf_corners)):
+            _enter_leaf(fitted, leaf, light)
+        for column in range(0, mesh.pages * WIDTH, WIDTH):
+            for key in range(KEYS):
+                lowest, reached = light * _SET_ROWS + key * _LEVELS, lanes(0.0)
+                for row in range(lowest + _LEVELS - 1, lowest - 1, -1):
+                    reached = union(reached, load(sets, row, column))
+                    store(sets, row, column, reached)

@@ -114,7 +114,9 @@ def store(table: FloatTable, row: int, column: int, value: Lanes) -> None:
 def with_bit(table: IntTable, row: int, column: int, bit: int) -> Mask:
     """Return the mask of the numbers in `table[row, column : column + 8]` that have a bit set."""
     shift = repeat(cast(31 - bit, types.int32), WIDTH)
-    return has_sign(Value(LANES, builder().bitcast(builder().shl(_read(table, row, column, INTEGERS), shift), FLOATS)))
+    return has_sign(
+        Value(LANES, builder().bitcast(builder().shl(_read(table, row, column, INTEGERS), shift), FLOATS))
+    )
 
 
 @formula
@@ -142,6 +144,12 @@ def at(table: Any, row: int, column: int) -> Any:
 def put(table: Any, row: int, column: int, value: Any) -> None:
     """Set `table[row, column] = value`."""
     _write(table, row, column, cast(value, table.kind.dtype))
+
+
+@formula
+def add_to_set(sets: NDArray[np.uint8], row: int, member: int, is_in: int = 1) -> None:
+    """Set a member's bit in a row of bytes, unless `is_in` is 0."""
+    put(sets, row, member >> 3, at(sets, row, member >> 3) | is_in << (member & 7))
 
 
 def flat(table: Any) -> FloatTable:

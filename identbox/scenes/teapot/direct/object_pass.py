@@ -28,7 +28,7 @@ from identbox.scenes.teapot.state import Vector
 
 # Packets go through the stages in batches of this many, whose points stay in the processor's cache.
 _BATCH = 768
-# Points share a walk of the tree if they lie within this many pixels' widths of one another.
+# Points share a beam if they lie within this many pixels' widths of one another.
 _BEAM_PIXELS = 6.0
 
 
@@ -55,9 +55,8 @@ class ObjectPass:
             patterns.light_samples(),
         )
         self._radiance = zeros(_BATCH, packets.RADIANCE_COLUMNS)
-        self._max_nodes = max(len(mesh.caster.links) for mesh in geometries)
-        max_triangles = max(len(mesh.caster.triangles) for mesh in geometries)
-        self._shadow_space = object_shadows.new_workspace(_BATCH, self._max_nodes, max_triangles)
+        self._max_leaves = max(len(mesh.caster.leaf_corners) for mesh in geometries)
+        self._shadow_space = object_shadows.new_workspace(_BATCH, self._max_leaves)
         self._light_boxes: dict[PlacedObject, LightBoxes] = {}
         self._film, self.film_is_empty = film.new_film(size), True
 
@@ -75,7 +74,7 @@ class ObjectPass:
         self._rasterise(camera, objects, samples)
         for placed in objects:
             if placed not in self._light_boxes:
-                self._light_boxes[placed] = light_boxes.new_boxes(placed.lights, self._max_nodes)
+                self._light_boxes[placed] = light_boxes.new_boxes(placed.lights, self._max_leaves)
             light_boxes.fit_boxes(placed.geometry.caster, self._light_boxes[placed])
         span, found = _BEAM_PIXELS * camera.pixel_width, self._blocks
         for placed in objects:

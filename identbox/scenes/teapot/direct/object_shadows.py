@@ -1,10 +1,12 @@
 """Shadows on objects: sixteen rays from each pixel to each light, in pairs to opposite points of it.
 
-A packet's rays to a light form a beam, which walks the tree as one. Each step of a walk waits for the last,
-so many beams take their steps in turn. Each triangle that a beam finds is tested against eight rays at once.
+A packet's rays to a light form a beam, which finds its triangles as one. Each triangle that it finds is
+tested against eight rays at once. A ray that starts outside a solid mesh must enter it, so unless it may pass
+a hole, it is tested only against the triangles that face away from the light.
 Everything here is in the space of one object, the caster.
 """
 
+import math
 from functools import reduce
 from typing import NamedTuple
 
@@ -15,15 +17,18 @@ from identbox.scenes.teapot.direct.compiler import inline, kernel
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.geometry import Caster
 from identbox.scenes.teapot.direct.hits import Beam, Rays, hit_lane, hit_pixel, light_as_lanes, note_triangle
-from identbox.scenes.teapot.direct.holes import shows_through
+from identbox.scenes.teapot.direct.holes import height_over, shows_through
 from identbox.scenes.teapot.direct.lanes import (
     ALL_LANES,
     WIDTH,
     Lanes,
     bit_count,
     bits,
+    every_bit,
+    filled_bytes,
     get_lane,
     has_sign,
+    intersection,
     lanes,
     lowest_bit,
     minimum,
@@ -33,7 +38,16 @@ from identbox.scenes.teapot.direct.lanes import (
     to_mask,
     union,
 )
-from identbox.scenes.teapot.direct.light_boxes import FACING_AWAY, KEYS, LightBoxes, children_above, light_keys, max_keys
+from identbox.scenes.teapot.direct.leaves import PAGE
+from identbox.scenes.teapot.direct.light_boxes import (
+    KEYS,
+    LightBoxes,
+    leaves_above,
+    light_keys,
+    max_keys,
+    set_rows,
+    triangles_above,
+)
 from identbox.scenes.teapot.direct.lights import AREA, LIGHTS, emitter, point_on
 from identbox.scenes.teapot.direct.memory import (
     FloatTable,
@@ -65,7 +79,6 @@ from identbox.scenes.teapot.direct.packets import (
 )
 from identbox.scenes.teapot.direct.patterns import BLOCK_RAYS
 from identbox.scenes.teapot.direct.raster import MeshView
-from identbox.scenes.teapot.direct.tree import FIRST_CHILD, HORIZON_NODES, IS_LEAF
 from identbox.scenes.teapot.direct.vectors import (
     Vector,
     add_scaled,
@@ -83,62 +96,59 @@ _CLEARANCE = 2e-4
 # Cycles' default Geometry Offset: at lower cosines, rays start from the smooth surface.
 _TERMINATOR = 0.1
 
-# Beams walk the tree once at least this many are waiting. Each lane of a packet can add one for each light.
+# Beams are traced once at least this many are waiting. Each lane of a packet can add one for each light.
 _WAITING = 32
 _MAX_BEAMS = _WAITING + LIGHTS * WIDTH
-# Columns of `beams`. _GROUP has a bit for each of the beam's lanes, and _FOUND counts its triangles.
-_PACKET, _LIGHT, _GROUP, _BOX_SET, _HORIZON_ROW, _FOUND, _BEAM_COLUMNS = range(7)
-# Columns of `starts`: where the rays start, and the keys that a triangle must exceed to matter.
-_START, _KEYS = 0, 3 * WIDTH
-# Rows of `steps`. A step is a node in its low bits, and a beam in the others.
-_STEP, _CHILDREN, _NODE_BITS = 0, 1, 24
+# Columns of `beams`. _GROUP has a bit for each of the beam's lanes, and _BOTH_SIDES is as in `leaves_above`.
+# The beam's triangles end at _END in `found`, or it has none.
+_PACKET, _LIGHT, _GROUP, _BOTH_SIDES, _END, _BEAM_COLUMNS = 0, 1, 2, 3, 4, 8
+# Columns of `starts`: where the rays start, the keys that a triangle must exceed to matter, their rows among
+# the sets of leaves, and the beam's horizon.
+_START, _KEYS, _SET_ROWS, _HORIZON, _START_COLUMNS = (field * WIDTH for field in (0, 3, 4, 5, 6))
+# An entry of `filled` or `leaves` has a beam in its high bits, and one of its bytes or leaves in the others.
+_BEAM_SHIFT = 24
 # A block tests up to this many triangles before it looks whether any ray is left.
 _NOTED = 8
 
 
 class Workspace(NamedTuple):
-    """Scratch tables for `trace`. The first three have a row for each waiting beam."""
+    """Scratch tables for `trace`. The first four have a row for each waiting beam."""
 
     beams: IntTable
     starts: FloatTable
-    found: IntTable  # triangles
-    steps: IntTable  # a queue
+    sets: FloatTable  # of the leaves that a beam may meet
+    set_bytes: NDArray[np.uint8]  # the same memory
+    # Queues: the bytes of `sets` that are not zero, their leaves, and the triangles that were found in those.
+    filled: IntTable
+    leaves: IntTable
+    found: IntTable
     set_bits: IntTable
-    # What a packet can see of its own mesh: its horizon, and a byte for all later nodes.
-    # The packets follow row 0, which has everything, and serves for any other mesh.
-    visible: NDArray[np.uint8]
-    visible_lanes: FloatTable  # the same memory
-    pairs: IntTable  # a queue of rows of `noted`, times eight plus a lane
+    horizons: FloatTable  # a row for each packet
     noted: FloatTable  # a row for each triangle that a block tests: see `note_triangle`
+    pairs: IntTable  # a queue: eight times a row of `noted`, plus a lane
 
 
-def new_workspace(packets: int, max_nodes: int, max_triangles: int) -> Workspace:
+def new_workspace(packets: int, max_leaves: int) -> Workspace:
     """Allocate the scratch tables for a batch of `packets` packets and the largest mesh."""
-    visible = zeros(packets + 1, HORIZON_NODES + 4 * WIDTH, np.uint8)
-    visible[:] = ALL_LANES
+    sets = zeros(_MAX_BEAMS, math.ceil(max_leaves / PAGE) * WIDTH)
+    lengths = (math.ceil(max_leaves / 8), max_leaves, max_leaves * WIDTH)
     return Workspace(
         zeros(_MAX_BEAMS, _BEAM_COLUMNS, np.int32),
-        zeros(_MAX_BEAMS, _KEYS + WIDTH),
-        zeros(_MAX_BEAMS, max_triangles + WIDTH, np.int32),
-        zeros(2, _MAX_BEAMS * max_nodes + WIDTH, np.int32),
+        zeros(_MAX_BEAMS, _START_COLUMNS),
+        sets,
+        sets.view(np.uint8),
+        *(zeros(1, _MAX_BEAMS * length + WIDTH, np.int32) for length in lengths),
         set_bits(),
-        visible,
-        visible.view(np.float32),
-        zeros(1, (_NOTED + 1) * WIDTH, np.int32),
+        zeros(packets, WIDTH),
         zeros(_NOTED, 9 * WIDTH),
+        zeros(1, (_NOTED + 1) * WIDTH, np.int32),
     )
 
 
 @formula
-def _merge_horizons(points: FloatTable, packet: int, mesh: Caster, space: Workspace) -> None:
-    rows = [to_int(at(points, packet, HORIZON + lane)) for lane in range(WIDTH)]
-    for column in range(0, HORIZON_NODES // 4, WIDTH):
-        store(
-            space.visible_lanes,
-            packet + 1,
-            column,
-            reduce(union, (load(mesh.horizons, row, column) for row in rows)),
-        )
+def _merge_horizons(points: FloatTable, packet: int, mesh: Caster) -> Lanes:
+    rows = (to_int(at(points, packet, HORIZON + lane)) for lane in range(WIDTH))
+    return reduce(union, (load(mesh.horizons, row, 0) for row in rows))
 
 
 @formula
@@ -153,22 +163,28 @@ def _ray_starts(points: FloatTable, packet: int, lights: FloatTable, light: int)
 
 
 @inline
-def _behind_holes(view: MeshView, position: Vector) -> int:
-    """Return the lanes that the camera may see through a hole."""
+def _holes_towards(view: MeshView, point: Vector, side: float, margin: Lanes) -> int:
+    """Return a bit for each hole that has a point on the given side, or less than `margin` from it."""
     found = 0
     for hole in range(len(view.holes)):
-        found |= bits(shows_through(view.holes, hole, translation(view.from_screen), position, lanes(0.0)))
+        found |= (bits(side * height_over(view.holes, hole, point) > -margin) & 1) << hole
     return found
 
 
 @inline
-def _lit_through_holes(view: MeshView, position: Vector, lights: FloatTable, light: int) -> int:
-    """Return the lanes that may see a light through a hole."""
-    seen, found = emitter(lights, light, zero()), 0
-    radius = sqrt(dot(seen.across, seen.across) * (1.0 + (light == AREA)))
-    for hole in range(len(view.holes)):
-        found |= bits(shows_through(view.holes, hole, position, seen.centre, radius))
+def _through_holes(view: MeshView, holes: int, eye: Vector, middle: Vector, radius: Lanes) -> int:
+    """Return the lanes in which an eye may see a sphere through one of the holes."""
+    found = 0
+    while holes:
+        found |= bits(shows_through(view.holes, lowest_bit(holes), eye, middle, radius))
+        holes &= holes - 1
     return found
+
+
+@formula
+def _bounding_sphere(lights: FloatTable, light: int) -> tuple[Vector, Lanes]:
+    seen = emitter(lights, light, zero())
+    return seen.centre, sqrt(dot(seen.across, seen.across) * select(light == AREA, 2.0, 1.0))
 
 
 @formula
@@ -179,60 +195,62 @@ def _close_lanes(position: Vector, pending: int, span: float) -> int:
 
 
 @formula
-def _add_beam(
-    space: Workspace, row: int, packet: int, light: int, group: int, box_set: int, horizon: int, start: Vector
-) -> None:
-    for column, value in {
-        _PACKET: packet,
-        _LIGHT: light,
-        _GROUP: group,
-        _BOX_SET: box_set,
-        _HORIZON_ROW: horizon,
-        _FOUND: 0,
-    }.items():
+def _add_beam(space: Workspace, row: int, beam: tuple[int, ...], start: Vector, horizon: Lanes) -> None:
+    for column, value in zip((_PACKET, _LIGHT, _GROUP, _BOTH_SIDES, _END), (*beam, 0), strict=True):
         put(space.beams, row, column, value)
     store_vector(space.starts, row, _START, start)
-    put(space.steps, _STEP, row, row << _NODE_BITS)
+    store(space.starts, row, _HORIZON, horizon)
 
 
 @formula
 def _find_keys(fitted: LightBoxes, space: Workspace, beam: int) -> None:
-    keys, _ = light_keys(
-        fitted.frames, at(space.beams, beam, _LIGHT), load_vector(space.starts, beam, _START)
-    )
+    light = at(space.beams, beam, _LIGHT)
+    keys, _ = light_keys(fitted.frames, light, load_vector(space.starts, beam, _START))
     minima = -max_keys(tuple(-key for key in keys), to_mask(at(space.beams, beam, _GROUP)))
     store(space.starts, beam, _KEYS, minima)
+    store(space.starts, beam, _SET_ROWS, set_rows(fitted, light, minima))
 
 
 @formula
-def _keys(space: Workspace, beam: int) -> tuple[Lanes, ...]:
-    return tuple(lanes(at(space.starts, beam, _KEYS + key)) for key in range(KEYS))
+def _queue_bytes(fitted: LightBoxes, space: Workspace, beam: int, page: int, end: int) -> int:
+    """Find a page of the leaves that a beam may meet, queue its filled bytes, and return the queue's end."""
+    rows = [to_int(at(space.starts, beam, _SET_ROWS + key)) for key in range(KEYS)]
+    leaves = leaves_above(
+        fitted, at(space.beams, beam, _LIGHT), rows, at(space.beams, beam, _BOTH_SIDES), page
+    )
+    leaves = intersection(leaves, load(space.starts, beam, _HORIZON))
+    store(space.sets, beam, page * WIDTH, leaves)
+    for first in range(0, PAGE // 8, WIDTH):
+        chosen = filled_bytes(leaves) >> first & ALL_LANES
+        end = _queue(space, space.filled, end, chosen, (beam << _BEAM_SHIFT) + page * (PAGE // 8) + first)
+    return end
 
 
 @formula
-def _test_children(fitted: LightBoxes, space: Workspace, index: int) -> None:
-    """Note the children of a step's node that its beam may meet."""
-    step = at(space.steps, _STEP, index)
-    beam, node = step >> _NODE_BITS, step & 2**_NODE_BITS - 1
-    children = children_above(fitted.boxes, node, at(space.beams, beam, _BOX_SET), _keys(space, beam))
-    seen = at(space.visible, at(space.beams, beam, _HORIZON_ROW), minimum(node, HORIZON_NODES))
-    put(space.steps, _CHILDREN, index, children & seen)
+def _queue(space: Workspace, queue: IntTable, end: int, chosen: int, first: int) -> int:
+    """Append `first` + i to a queue for each bit i of the byte `chosen`, and return its new end."""
+    append_row(queue, 0, end, space.set_bits, chosen, first)
+    return end + bit_count(chosen)
 
 
 @formula
-def _queue_children(mesh: Caster, space: Workspace, index: int, queued: int) -> int:
-    """Queue the children that a step has noted, and return the new number of steps.
+def _queue_leaves(space: Workspace, index: int, end: int) -> int:
+    entry = at(space.filled, 0, index)
+    beam, byte = entry >> _BEAM_SHIFT, entry & 2**_BEAM_SHIFT - 1
+    return _queue(space, space.leaves, end, at(space.set_bytes, beam, byte), entry + 7 * byte)
 
-    To avoid a branch, they are written both as steps and as triangles, but only the right list grows.
-    """
-    step, children = at(space.steps, _STEP, index), at(space.steps, _CHILDREN, index)
-    beam, node = step >> _NODE_BITS, step & 2**_NODE_BITS - 1
-    first, leaves = at(mesh.links, node, FIRST_CHILD), bit_count(children) * at(mesh.links, node, IS_LEAF)
-    found = at(space.beams, beam, _FOUND)
-    append_row(space.found, beam, found, space.set_bits, children, first)
-    put(space.beams, beam, _FOUND, found + leaves)
-    append_row(space.steps, _STEP, queued, space.set_bits, children, step - node + first)
-    return queued + bit_count(children) - leaves
+
+@formula
+def _queue_triangles(fitted: LightBoxes, space: Workspace, index: int, end: int) -> int:
+    entry = at(space.leaves, 0, index)
+    beam, leaf = entry >> _BEAM_SHIFT, entry & 2**_BEAM_SHIFT - 1
+    keys = [lanes(at(space.starts, beam, _KEYS + key)) for key in range(KEYS)]
+    light, both_sides = at(space.beams, beam, _LIGHT), at(space.beams, beam, _BOTH_SIDES)
+    end = _queue(
+        space, space.found, end, triangles_above(fitted, light, keys, both_sides, leaf), leaf * WIDTH
+    )
+    put(space.beams, beam, _END, end)
+    return end
 
 
 @formula
@@ -273,35 +291,38 @@ def _beam(batch: Batch, fitted: LightBoxes, space: Workspace, row: int, error: f
 
 @formula
 def _describe(space: Workspace, row: int) -> tuple[int, ...]:
-    return tuple(at(space.beams, row, column) for column in (_PACKET, _LIGHT, _GROUP, _FOUND))
+    return tuple(at(space.beams, row, column) for column in (_PACKET, _LIGHT, _GROUP, _END))
 
 
 @inline
-def _test_pixel(batch: Batch, beam: Beam, triangles: FloatTable, space: Workspace, row: int) -> None:
-    """Test a pixel's rays against the triangles that its beam has found."""
-    packet, light, group, found = _describe(space, row)
+def _test_pixel(
+    batch: Batch, beam: Beam, triangles: FloatTable, space: Workspace, row: int, first: int
+) -> None:
+    """Test a pixel's rays against the triangles that its beam has found, from `first` on."""
+    packet, light, group, end = _describe(space, row)
     x, y = place_on_light(batch, ray_rows(batch, packet)[0], light)
     ends, rays = (point_on(beam.light, x, y), point_on(beam.light, -x, -y)), (lanes(-1.0), lanes(-1.0))
-    for each in range(found):
-        rays = hit_pixel(triangles, at(space.found, row, each), beam, ends, rays)
+    for each in range(first, end):
+        rays = hit_pixel(triangles, at(space.found, 0, each), beam, ends, rays)
         if not _free_lanes(rays, group):
             break
     _mark_pixel(batch, packet, light, rays, group)
 
 
 @inline
-def _test_block(batch: Batch, beam: Beam, triangles: FloatTable, space: Workspace, row: int) -> None:
-    """Test a block's rays against the triangles that its beam has found."""
-    packet, light, group, found = _describe(space, row)
+def _test_block(
+    batch: Batch, beam: Beam, triangles: FloatTable, space: Workspace, row: int, first: int
+) -> None:
+    """Test a block's rays against the triangles that its beam has found, from `first` on."""
+    packet, light, group, end = _describe(space, row)
     first_pixel, as_lanes = ray_rows(batch, packet)[0] - BLOCK_RAYS, light_as_lanes(beam.light)
     free, blocked = group, lanes(0.0)
-    for start in range(0, found, _NOTED):
+    for start in range(first, end, _NOTED):
         queued = 0
-        for each in range(minimum(_NOTED, found - start)):
-            triangle = at(space.found, row, start + each)
+        for each in range(minimum(_NOTED, end - start)):
+            triangle = at(space.found, 0, start + each)
             near = note_triangle(triangles, triangle, beam, as_lanes, light == AREA, space.noted, each) & free
-            append_row(space.pairs, 0, queued, space.set_bits, near, each * WIDTH)
-            queued += bit_count(near)
+            queued = _queue(space, space.pairs, queued, near, each * WIDTH)
         for index in range(queued):
             _test_lane(batch, packet, light, first_pixel, space, index)
         blocked = add_bits(batch.blocked, packet, light * WIDTH, lanes(0.0))
@@ -317,48 +338,74 @@ def _trace_beams(
 ) -> None:
     for row in range(count):
         _find_keys(fitted, space, row)
-    taken, queued = 0, count
-    while taken < queued:
-        level, taken = range(taken, queued), queued
-        for index in level:
-            _test_children(fitted, space, index)
-        for index in level:
-            queued = _queue_children(mesh, space, index, queued)
+    filled = leaves = found = first = 0
     for row in range(count):
-        if at(space.beams, row, _FOUND):
+        for page in range(mesh.pages):
+            filled = _queue_bytes(fitted, space, row, page, filled)
+    for index in range(filled):
+        leaves = _queue_leaves(space, index, leaves)
+    for index in range(leaves):
+        found = _queue_triangles(fitted, space, index, found)
+    for row in range(count):
+        if at(space.beams, row, _END) > first:
             beam = _beam(batch, fitted, space, row, error)
             if batch.are_blocks:
-                _test_block(batch, beam, mesh.triangles, space, row)
+                _test_block(batch, beam, mesh.triangles, space, row, first)
             else:
-                _test_pixel(batch, beam, mesh.triangles, space, row)
+                _test_pixel(batch, beam, mesh.triangles, space, row, first)
+            first = at(space.beams, row, _END)
 
 
 @kernel
 def trace(
-    batch: Batch, mesh: Caster, fitted: LightBoxes, view: MeshView, is_own: bool, span: float, space: Workspace
+    batch: Batch,
+    mesh: Caster,
+    fitted: LightBoxes,
+    view: MeshView,
+    is_own: bool,
+    span: float,
+    space: Workspace,
 ) -> None:
     """Mark the batch's rays that a mesh blocks.
 
     Lanes share a beam if they lie within `span` of the first.
     """
-    for packet in range(len(batch.packets) if is_own else 0):  # a separate loop overlaps its cache misses
+    for packet in range(len(batch.packets)):  # a separate loop overlaps its cache misses
+        horizon = lanes(0.0)
         if at(batch.packets, packet, LIT) & at(batch.packets, packet, TRACED):
-            _merge_horizons(batch.points, packet, mesh, space)
-    waiting = 0
+            horizon = _merge_horizons(batch.points, packet, mesh) if is_own else every_bit()
+        store(space.horizons, packet, 0, horizon)
+    eye, waiting, towards_lights = translation(view.from_screen), 0, 0
+    towards_eye = _holes_towards(view, eye, 1.0, lanes(0.0))
+    for light in range(LIGHTS):
+        centre, radius = _bounding_sphere(fitted.lights, light)
+        towards_lights |= _holes_towards(view, centre, -1.0, radius) << light * WIDTH
     for packet in range(len(batch.packets)):
-        horizon, position = (packet + 1) * is_own, load_vector(batch.points, packet, POSITION)
-        inside = _behind_holes(view, position) if is_own & view.is_solid else ALL_LANES
-        for light in range(LIGHTS if at(space.visible, horizon, 0) else 0):
-            pending = lanes_for(batch, packet, LIT, light) & lanes_for(batch, packet, TRACED, light)
-            if not pending:
-                continue
-            start = _ray_starts(batch.points, packet, fitted.lights, light)
-            unsure = inside | _lit_through_holes(view, position, fitted.lights, light)
-            while pending:
-                group = _close_lanes(position, pending, span)
-                box_set = light + FACING_AWAY * (group & unsure == 0)
-                _add_beam(space, waiting, packet, light, group, box_set, horizon, start)
-                pending, waiting = pending & ~group, waiting + 1
+        horizon = load(space.horizons, packet, 0)
+        if filled_bytes(horizon):
+            position, inside = load_vector(batch.points, packet, POSITION), ALL_LANES
+            if is_own & view.is_solid:
+                inside = _through_holes(view, towards_eye, eye, position, lanes(0.0))
+            for light in range(LIGHTS):
+                pending = lanes_for(batch, packet, LIT, light) & lanes_for(batch, packet, TRACED, light)
+                if not pending:
+                    continue
+                start, holes = (
+                    _ray_starts(batch.points, packet, fitted.lights, light),
+                    towards_lights >> light * WIDTH & ALL_LANES,
+                )
+                centre, radius = _bounding_sphere(fitted.lights, light)
+                unsure = inside | _through_holes(view, holes, position, centre, radius)
+                while pending:
+                    group = _close_lanes(position, pending, span)
+                    _add_beam(
+                        space,
+                        waiting,
+                        (packet, light, group, ALL_LANES * (group & unsure != 0)),
+                        start,
+                        horizon,
+                    )
+                    pending, waiting = pending & ~group, waiting + 1
         if (waiting >= _WAITING) | (packet == len(batch.packets) - 1):
             _trace_beams(batch, mesh, fitted, mesh.error * is_own, space, waiting)
             waiting = 0
