@@ -77,7 +77,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--fresh", type=Path, default=DATA / "cycles_fresh", help="poses from scripts/render_references.py")
     add("--published", type=Path, help="blender: a folder of published images with a fitted latents.csv")
     add("--picture", type=Path, help="blender, mujoco: where to save a picture of the renderers' images")
-    add("--each-kernel", action="store_true", help="kernels: a row for each kernel, not for each file")
     arguments = parser.parse_intermixed_args()
     if unknown := [name for name in arguments.parts if name not in PARTS]:
         parser.error(f"unknown part {', '.join(unknown)}. Choose from {', '.join(PARTS)}.")

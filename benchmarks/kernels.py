@@ -1,18 +1,22 @@
 """Where the direct renderer's time goes, stage by stage, on random poses."""
 
-import sys
+import inspect
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from types import ModuleType
 from typing import Any, NamedTuple
 from unittest import mock
 
+import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 
 from benchmarks.measuring import Benchmark, Row
-from identbox.scenes.teapot import direct
-from identbox.scenes.teapot.direct.compiler import Kernel
+from identbox.scenes.teapot.direct import pipeline
+from identbox.scenes.teapot.direct.compiler import SUBROUTINES, Kernel, inline
+from identbox.scenes.teapot.direct.formulas import Value, builder, formula
 from identbox.scenes.teapot.direct.renderer import DirectRenderer
 from identbox.scenes.teapot.factors import EXTRA_FACTORS
 from identbox.scenes.teapot.scene import TeapotScene
@@ -20,6 +24,7 @@ from identbox.scenes.teapot.state import MATERIALS
 
 ROUNDS, BATCH, IMAGES = 8, 10, 100
 RESOLUTIONS = (224, 64)
+WORD = ir.IntType(64)
 
 
 class Case(NamedTuple):
@@ -28,51 +33,74 @@ class Case(NamedTuple):
     poses: np.ndarray
 
 
-def kernels() -> Iterator[tuple[str, str, Kernel]]:
-    """Yield each kernel after the name of its module and its own name."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith(direct.__name__):
-            for key, value in vars(module).items():
-                if isinstance(value, Kernel):
-                    yield name.rpartition(".")[2], key, value
+@formula
+def cycles() -> int:
+    """Read the processor's cycle counter. This needs x86."""
+    counter = cgutils.get_or_insert_function(builder().module, ir.FunctionType(WORD, []), "llvm.readcyclecounter")
+    return Value(numba.int64, builder().call(counter, []))
 
 
-def timed(run: Callable[..., Any], name: str, seconds: dict[str, float]) -> Callable[..., Any]:
-    def clocked(*arguments: Any) -> Any:
-        start = time.perf_counter()  # the thread's clock is too slow for kernels of a few microseconds
-        result = run(*arguments)
-        seconds[name] += time.perf_counter() - start
+def clocked(stage: Callable[..., Any], total: np.ndarray) -> Callable[..., Any]:
+    """Return a stage that also adds its cycles to `total`, which has one element."""
+
+    @formula
+    def count(elapsed: int) -> None:
+        address = builder().inttoptr(WORD(total.ctypes.data), WORD.as_pointer())
+        builder().store(builder().add(builder().load(address), elapsed.code), address)
+
+    @inline
+    def timed(*arguments: Any) -> Any:
+        start = cycles()
+        result = stage(*arguments)
+        count(cycles() - start)
         return result
 
-    return clocked
+    return timed
 
 
-def measure(case: Case, poses: np.ndarray, by_kernel: bool) -> dict[str, float]:
-    """Time one batch as a whole, and then again with a clock on each kernel."""
-    start = time.thread_time()
-    case.renderer.observe(poses, case.material)
-    seconds = defaultdict(float, total=time.thread_time() - start)
-    with ExitStack() as patches:
-        for stage, name, kernel in kernels():
-            if kernel.dispatcher.signatures:
-                row = f"`{stage}.{name}`" if by_kernel else f"`{stage}`"
-                patches.enter_context(mock.patch.object(kernel, "run", timed(kernel.run, row, seconds)))
-        case.renderer.observe(poses, case.material)
-    return seconds
+class Profiler:
+    """A version of the pipeline with a clock on each stage."""
+
+    def __init__(self, case: Case) -> None:
+        modules = [each for each in vars(pipeline).values() if isinstance(each, ModuleType)]
+        found = [(module, stage) for module in modules for stage in SUBROUTINES if inspect.getmodule(stage) is module]
+        self._names = [f"`{module.__name__.rpartition('.')[2]}.{stage.__name__}`" for module, stage in found]
+        self._cycles = np.zeros((len(found), 1), np.int64)
+        self._draw = Kernel(pipeline.draw.dispatcher.py_func, cached=False)
+        with ExitStack() as patches:
+            for (module, stage), total in zip(found, self._cycles, strict=True):
+                patches.enter_context(mock.patch.object(module, stage.__name__, clocked(stage, total)))
+            self._observe(case, case.poses[:1])
+        read = numba.njit(lambda: cycles())
+        first, began = read(), time.perf_counter()
+        time.sleep(0.2)
+        self._cycle_seconds = (time.perf_counter() - began) / (read() - first)
+
+    def _observe(self, case: Case, poses: np.ndarray) -> None:
+        with mock.patch.object(pipeline, "draw", self._draw):
+            case.renderer.observe(poses, case.material)
+
+    def measure(self, case: Case, poses: np.ndarray) -> dict[str, float]:
+        """Return the seconds of each stage, of Python and of the whole, for one batch."""
+        self._cycles.fill(0)
+        start = time.perf_counter()
+        self._observe(case, poses)
+        total, seconds = time.perf_counter() - start, self._cycles[:, 0] * self._cycle_seconds
+        return dict(zip(self._names, seconds, strict=True)) | {"Python": total - seconds.sum(), "total": total}
 
 
-def profile(cases: dict[str, Case], by_kernel: bool) -> dict[str, dict[str, float]]:
+def profile(cases: dict[str, Case]) -> dict[str, dict[str, float]]:
     """Return the milliseconds an image. The cases take turns, and the fastest round of each batch counts."""
-    least: dict[tuple[str, int, str], float] = defaultdict(lambda: np.inf)
+    profiler, fastest = Profiler(next(iter(cases.values()))), {}
     for title, case in list(cases.items()) * ROUNDS:
         for start in range(0, len(case.poses), BATCH):
-            for row, value in measure(case, case.poses[start : start + BATCH], by_kernel).items():
-                least[title, start, row] = min(least[title, start, row], value)
-    columns: dict[str, dict[str, float]] = {title: defaultdict(float) for title in cases}
-    for (title, _, row), value in least.items():
-        columns[title][row] += 1000 * value / len(cases[title].poses)
-    for column in columns.values():
-        column["Python"] = 2 * column["total"] - sum(column.values())
+            seconds = profiler.measure(case, case.poses[start : start + BATCH])
+            if (title, start) not in fastest or seconds["total"] < fastest[title, start]["total"]:
+                fastest[title, start] = seconds
+    columns: dict[str, dict[str, float]] = {title: dict.fromkeys(seconds, 0.0) for title in cases}
+    for (title, _), seconds in fastest.items():
+        for row, value in seconds.items():
+            columns[title][row] += 1000 * value / len(cases[title].poses)
     return columns
 
 
@@ -86,8 +114,8 @@ def stages(benchmark: Benchmark) -> Iterator[Row]:
         renderer = DirectRenderer(TeapotScene(resolution))
         cases |= {f"{resolution}, {material}": Case(renderer, material, resting) for material in MATERIALS}
         cases[f"{resolution}, all factors"] = Case(renderer, MATERIALS[0], roaming)
-    columns = profile(cases, benchmark.options.each_kernel)
+    columns = profile(cases)
     yield "stage", *columns
-    rows = {row for column in columns.values() for row in column}
-    for row in sorted(rows, key=lambda row: (not row.startswith("`"), row)):
-        yield row, *(f"{column[row]:.2f}" for column in columns.values())
+    for row in next(iter(columns.values())):
+        if max(cells := [column[row] for column in columns.values()]) >= 0.0005:
+            yield row, *(f"{cell:.3f}" for cell in cells)

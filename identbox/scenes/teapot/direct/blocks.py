@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from identbox.scenes.teapot.direct.compiler import kernel
+from identbox.scenes.teapot.direct.compiler import subroutine
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.lanes import (
     ALL_LANES,
@@ -164,7 +164,7 @@ def _find_centres(
     store(centres, row, _UNEVEN, uneven)
 
 
-@kernel
+@subroutine
 def list_blocks(
     samples: Samples, window: Window, triangle_ids: tuple[int, int], focal: float, blocks: Blocks
 ) -> int:
@@ -258,7 +258,7 @@ def _list_pixel(
     put(blocks.centres, block, COVERED + lane, 0.0)
 
 
-@kernel
+@subroutine
 def list_pixels(blocks: Blocks, count: int, samples: Samples, pixels: IntTable) -> int:
     """Move the pixels with a large error out of the blocks into packets, and return their number."""
     for block in range(count):

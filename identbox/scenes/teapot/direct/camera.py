@@ -4,8 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,11 +27,9 @@ def rotation(euler: Sequence[float]) -> tuple[Vector, Vector, Vector]:
     )
 
 
-@dataclass(frozen=True)
-class Camera:
+class Camera(NamedTuple):
     """A level camera above the ground. Pixel centres have whole coordinates."""
 
-    viewpoint: Viewpoint
     location: Vector
     resolution: int
     focal_length: float  # in pixels
@@ -48,13 +45,6 @@ class Camera:
     ground_inverse_depth: FloatTable
     # The same for the distance in pixels from each of the ground's four edges, positive on the ground.
     ground_edges: FloatTable
-
-    @cached_property
-    def sees_ground_edge(self) -> bool:
-        """Whether an edge of the ground is in the frame, or within the pixel filter's reach of it."""
-        last = self.resolution - 1
-        nearest = min(min(x * last, 0) + min(y * last, 0) + at for x, y, at in self.ground_edges.tolist())
-        return nearest < stage().camera.filter_width
 
 
 def stage_camera(resolution: int, viewpoint: Viewpoint) -> Camera:
@@ -84,10 +74,9 @@ def stage_camera(resolution: int, viewpoint: Viewpoint) -> Camera:
     scale = focal * middle * min(max(viewpoint.elevation, 1) / 45, 1)
     tables = (np.array(table, np.float32) for table in (inverse, [inverse_depth], edges))
     return Camera(
-        viewpoint,
         location,
         resolution,
-        focal,
+        float(focal),
         distance / focal,
         scale,
         np.array(projection),

@@ -35,17 +35,27 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _OPTIMISATION = type(numba.config.OPT)(1)
 
 
-def inline(function: Callable[..., Any]) -> Any:
-    """Compile a helper that only kernels call. Use it where branches or loops rule out `@formula`."""
+# For the benchmark, which times each.
+SUBROUTINES: list[Callable[..., Any]] = []
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    SUBROUTINES.append(function)
     # Unlike `njit`, this does not compile it again for each constant that it is called with.
+    return register_jitable(**_OPTIONS)(function)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Compile a helper into its callers. Use it where branches or loops rule out `@formula`."""
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 class Kernel:
     """A compiled function that Python calls, always with the same argument types. It is cached on disk."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        folder = _cache_folder()
+    def __init__(self, function: Callable[..., Any], cached: bool = True) -> None:
+        folder = _cache_folder() if cached else None
         with _numba_settings(CACHE_DIR=str(folder)):
             self.dispatcher = numba.njit(cache=folder is not None, **_OPTIONS)(function)
         if folder:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from identbox.scenes.teapot.direct.blocks import COVERED, Blocks
-from identbox.scenes.teapot.direct.compiler import kernel
+from identbox.scenes.teapot.direct.compiler import subroutine
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.lanes import (
     WIDTH,
@@ -77,7 +77,7 @@ def _expose_point(blocks: Blocks, block: int, corner: tuple[int, int], lane: int
         _add_to_neighbour(film, x, y, neighbour, light * at(film.weights, covered, neighbour))
 
 
-@kernel
+@subroutine
 def expose_blocks(blocks: Blocks, count: int, film: Film) -> None:
     """Add each point to its pixel and the eight neighbours."""
     for block in range(count):
@@ -102,7 +102,7 @@ def _expose_samples(batch: Batch, packet: int, film: Film) -> None:
             _add_to_neighbour(film, x, y, neighbour, light, half)
 
 
-@kernel
+@subroutine
 def expose_pixels(batch: Batch, film: Film) -> None:
     """Add each sample to its pixel and the eight neighbours."""
     for packet in range(len(batch.packets)):

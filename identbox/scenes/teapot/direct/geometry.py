@@ -1,7 +1,6 @@
 """The tables that rendering needs for a mesh. They are computed once, in the mesh's own space."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -50,13 +49,11 @@ class GroundCaster(NamedTuple):
     error: float
 
 
-@dataclass(frozen=True)
-class Geometry:
+class Geometry(NamedTuple):
     """The triangles of a mesh, with its simplified versions for shadows and its bounds."""
 
-    count: int
     corner_blocks: FloatTable  # eight triangles to a row: the corners, then their distance from the centre
-    triangles: FloatTable  # [count, 24]
+    triangles: FloatTable  # [n, 24]
     holes: Holes
     caster: Caster
     ground_casters: tuple[GroundCaster, ...]  # for each light
@@ -86,7 +83,6 @@ def prepare(mesh: Mesh, pixel_width: float) -> Geometry:
     reach = np.linalg.norm(corners - corners.mean(axis=1, keepdims=True), axis=2).max(axis=1)
     low, high = vertices.min(axis=0), vertices.max(axis=0)
     return Geometry(
-        count=len(indices),
         corner_blocks=in_blocks(np.column_stack([corners.reshape(-1, 9), reach])),
         triangles=triangles,
         holes=find_holes(*shadowing),

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from identbox.scenes.teapot.direct.camera import CLIP_END, Camera
-from identbox.scenes.teapot.direct.compiler import kernel
+from identbox.scenes.teapot.direct.compiler import subroutine
 from identbox.scenes.teapot.direct.film import composite, encode
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.ground_shadows import MARGIN
@@ -133,7 +133,7 @@ def _reflected(light: int, seen: Emitter, view: Vector) -> tuple[Lanes, Lanes]:
     return tuple(clamp(term * irradiance, 0.0, 1e9) for term in terms)
 
 
-@kernel
+@subroutine
 def light_ground(lighting: Lighting, lights: FloatTable, light: int, window: Window) -> None:
     """Compute a light's terms for the pixels of a window."""
     size = lighting.above.shape[1]
@@ -219,7 +219,7 @@ def _put_encoded(line: FloatTable, x: int, y: int, image: NDArray[np.uint8]) -> 
 
 
 @formula
-def _edge_distance(edges: FloatTable, x: Lanes, y: int) -> Lanes:
+def edge_distance(edges: FloatTable, x: Lanes, y: int) -> Lanes:
     """Return the distance from the ground's nearest edge, in widths of the pixel filter."""
     distances = (
         x * at(edges, edge, 0) + (lanes(y) * at(edges, edge, 1) + at(edges, edge, 2)) for edge in range(4)
@@ -230,14 +230,14 @@ def _edge_distance(edges: FloatTable, x: Lanes, y: int) -> Lanes:
 @formula
 def _fade_to_sky(edges: FloatTable, x: int, y: int, ground: Vector) -> Vector:
     """Blacken the sky beyond the ground's edges."""
-    t = clamp(_edge_distance(edges, ramp() + x, y), -1.0, 1.0)
+    t = clamp(edge_distance(edges, ramp() + x, y), -1.0, 1.0)
     # The integral of (1 - t²)⁵, which has nearly the pixel filter's shape.
     u = t * t
     series = 1.0 + u * (-5 / 3 + u * (2.0 + u * (-10 / 7 + u * (5 / 9 - u * (1 / 11)))))
     return tuple(select(t > -1.0, part * (0.5 + t * series * (693 / 512)), 0.0) for part in ground)
 
 
-@kernel
+@subroutine
 def finish_image(
     lighting: Lighting,
     shadows: Shadows,
@@ -257,7 +257,7 @@ def finish_image(
         if (y < top - 1) | (bottom < y):
             first, last = stop, 0
         # The ground is convex, so a line whose ends lie on it does so all along.
-        leaves_ground = bits(_edge_distance(lighting.edges, ramp() * (size / (WIDTH - 1)), y) < 1.0) != 0
+        leaves_ground = bits(edge_distance(lighting.edges, ramp() * (size / (WIDTH - 1)), y) < 1.0) != 0
         if not leaves_ground:
             while start < minimum(first, stop) and _is_bare(shadows, places, start):
                 _put_bare(lighting, places, start, y, image)

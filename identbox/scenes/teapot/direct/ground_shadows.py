@@ -1,17 +1,16 @@
-"""Soft shadows on the ground: the fraction of 64 points on a light that reach each pixel.
+"""Soft shadows on the ground: the fraction of up to 64 points on a light that reach each pixel.
 
 The object's outline is projected from each point onto the screen. Where an edge crosses a row of the grid, it
 adds or removes a layer of shadow from there on, so a running sum along the row counts the layers (the winding
 number). The outside of the spotlight's cone is one more layer. A grid has a cell every `step` pixels.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from identbox.scenes.teapot.direct.compiler import inline, kernel
+from identbox.scenes.teapot.direct.compiler import inline, subroutine
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.lanes import (
     ALL_LANES,
@@ -37,7 +36,9 @@ from identbox.scenes.teapot.direct.lights import (
     CONE_COSINE,
     CONE_STRETCH,
     SPOT,
+    WIDTHS,
     emitter,
+    light_altitude,
     point_on,
 )
 from identbox.scenes.teapot.direct.memory import (
@@ -77,6 +78,9 @@ from identbox.scenes.teapot.direct.vectors import (
 # Rows of a light's samples, which have a column for each point.
 ON_LIGHT, IN_PIXEL, IN_BLEND = 0, 2, 4
 
+# The spacing of a light's grid is this many pixels times the cube root of the narrowest penumbra's width in
+# pixels. The area light is by far the weakest on the ground, so its grid is the coarsest.
+_COARSENESS = 1.3, 2.9, 1.58
 MAX_STEP = WIDTH
 # A light's map has this many columns before the first pixel, and three times as many after the last.
 MARGIN = WIDTH
@@ -122,23 +126,27 @@ class _Stroke(NamedTuple):
     layers: Lanes
 
 
-def new_grids(size: int, samples: Sequence[FloatTable]) -> list[dict[int, Grid]]:
-    """Return a grid for each light and each step. All of them share the same memory."""
+def new_grid(size: int, samples: FloatTable) -> Grid:
+    """Return an empty grid with a cell for each pixel. All lights and steps share its memory."""
     counts, extent = zeros(1, size * (size + 1) * COUNTERS, np.int8), zeros(4, WIDTH) - np.inf
-    lists = zeros(2, (max(_CHUNK * WIDTH, 2 * size) + 2) * WIDTH, np.int32), set_bits()
-    return [
-        {
-            step: Grid(counts, extent, *lists, each, step, (size + step - 2) // step + 1)
-            for step in range(1, MAX_STEP + 1)
-        }
-        for each in samples
-    ]
+    changes = zeros(2, (max(_CHUNK * WIDTH, 2 * size) + 2) * WIDTH, np.int32)
+    return Grid(counts, extent, changes, set_bits(), samples, 1, size)
 
 
-def empty(grid: Grid) -> None:
-    """Reset a grid's counters and extent."""
-    grid.counters.fill(0)
-    grid.extent.fill(-np.inf)
+@subroutine
+def grid_step(world_lights: FloatTable, light: int, lowest: float, ground_scale: float) -> int:
+    """Return the spacing of a light's grid in pixels, if no object is lower than `lowest` above the ground."""
+    lowest = maximum(lowest, 0.0)
+    gap = light_altitude(world_lights, light) - lowest
+    # In the light's widths. The edge of the spotlight's cone is one wide.
+    penumbra = minimum(select(gap > 0, lowest / gap, np.inf), select(light == SPOT, 1.0, np.inf))
+    return to_int(clamp(_COARSENESS[light] * (penumbra * WIDTHS[light] * ground_scale) ** (1 / 3), 1, MAX_STEP))
+
+
+@formula
+def with_step(grid: Grid, samples: FloatTable, step: int, size: int) -> Grid:
+    """Return the grid for a light's samples, with a cell every `step` of an image's `size` pixels."""
+    return grid._replace(samples=samples, step=step, cells=to_int((size + step - 2) / step) + 1)
 
 
 def new_workspace() -> Workspace:
@@ -266,13 +274,13 @@ def _drop_finished(queue: IntTable, count: int) -> int:
     return left
 
 
-@kernel
+@subroutine
 def project_outline(cast: ShadowCast, edges: int, grid: Grid, space: Workspace) -> None:
     """Add an object's shadow to the grid.
 
     Most edges cross only a row or two, so all edges advance together, one row at a time.
     """
-    for group in range(COUNTERS // WIDTH):
+    for group in range(grid.samples.shape[1] // WIDTH):
         _aim_group(cast, grid, space.groups, group)
     extent = _load_extent(grid)
     for start in range(0, edges, _CHUNK):
@@ -338,13 +346,13 @@ def _in_cones(cones: _Cones, row: int) -> tuple[Lanes, Lanes, Mask]:
     return enter, leave, ~closed | ((discriminant > 0.0) & (ahead + gain * middle > 0.0))
 
 
-@kernel
+@subroutine
 def open_cone(
     lights: FloatTable, from_screen: FloatTable, ground_inverse_depth: FloatTable, grid: Grid
 ) -> None:
     """Remove one layer inside the spotlight's cone. Each point has its own cone, which softens the edge."""
     extent = _load_extent(grid)
-    for first in range(0, COUNTERS, WIDTH):
+    for first in range(0, grid.samples.shape[1], WIDTH):
         tally, cones = (0, extent), _cones(grid, first, lights, from_screen, ground_inverse_depth)
         for row in range(grid.cells):
             enter, leave, active = _in_cones(cones, row)
@@ -366,14 +374,16 @@ def _take_extent(grid: Grid) -> Window:
     return -left, -top, right + 1, bottom + 1
 
 
-@kernel
+@subroutine
 def sum_layers(grid: Grid, outside: bool, lit: FloatTable) -> Window:
     """Write the light's map (see `Shadows`) into `lit`, and leave the grid empty.
 
-    Each row starts with one layer if `outside` is true. Return the window of pixels in which the map may
+    Each row starts with one layer if `outside` is true, which needs a point for every counter.
+    Return the window of pixels in which the map may
     differ from that start. It can reach past the frame.
     """
     step, elsewhere, between = grid.step, lanes(not outside), ramp() / grid.step
+    unused, per_point = COUNTERS - grid.samples.shape[1], 1.0 / lanes(grid.samples.shape[1])
     for row in range(grid.cells + 1):
         for x in range(0, lit.shape[1], WIDTH):
             store(lit, row, x, elsewhere)
@@ -382,7 +392,7 @@ def sum_layers(grid: Grid, outside: bool, lit: FloatTable) -> Window:
         layers, before = counters(outside), elsewhere
         for column in range(left, right):
             layers = drain(grid.counters, row * (grid.cells + 1) + column, layers)
-            root = sqrt(lanes(count_zeros(layers)) * (1 / COUNTERS))
+            root = sqrt(lanes(count_zeros(layers) - unused) * per_point)
             # The next store overwrites the lanes from `step` on.
             store(lit, row, MARGIN + (column - 1) * step, before + (root - before) * between)
             before = root

@@ -61,12 +61,12 @@ def horizons(leaf_corners: FloatTable, planes: FloatTable) -> FloatTable:
 
     A ray that leaves a triangle can meet only those. On a convex part of a mesh there are none.
     """
-    above = zeros(len(planes), PAGE // 8, np.uint8)
+    above = zeros(len(planes), WIDTH)
     if len(leaf_corners) <= _MAX_HORIZON_LEAVES:
         _mark_horizons(leaf_corners, planes, above)
     else:
-        above.fill(255)
-    return above.view(np.float32)  # so that lanes can hold them
+        above.view(np.uint8).fill(255)
+    return above
 
 
 @formula
@@ -76,7 +76,7 @@ def _is_above(leaf_corners: FloatTable, leaf: int, planes: FloatTable, plane: in
 
 
 @kernel
-def _mark_horizons(leaf_corners: FloatTable, planes: FloatTable, above: NDArray[np.uint8]) -> None:
+def _mark_horizons(leaf_corners: FloatTable, planes: FloatTable, above: FloatTable) -> None:
     for leaf in range(len(leaf_corners)):
         for plane in range(len(planes)):
             add_to_set(above, plane, leaf & PAGE - 1, _is_above(leaf_corners, leaf, planes, plane))

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from identbox.scenes.teapot.direct.compiler import kernel
+from identbox.scenes.teapot.direct.compiler import subroutine
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.geometry import Caster
 from identbox.scenes.teapot.direct.lanes import (
@@ -37,7 +37,7 @@ from identbox.scenes.teapot.direct.lanes import (
     union,
 )
 from identbox.scenes.teapot.direct.leaves import PAGE
-from identbox.scenes.teapot.direct.lights import LIGHTS, emitter, height_range
+from identbox.scenes.teapot.direct.lights import LIGHT_ROWS, LIGHTS, emitter, height_range
 from identbox.scenes.teapot.direct.memory import FloatTable, add_to_set, at, load, put, store, zeros
 from identbox.scenes.teapot.direct.vectors import (
     Vector,
@@ -70,14 +70,13 @@ class LightBoxes(NamedTuple):
     boxes: FloatTable  # row LIGHTS × leaf + light
     facing_away: NDArray[np.uint8]  # [leaf, light]: its triangles that turn their backs to some of the light
     sets: FloatTable
-    set_bytes: NDArray[np.uint8]  # the same memory
 
 
-def new_boxes(lights: FloatTable, leaves: int) -> LightBoxes:
+def new_boxes(leaves: int) -> LightBoxes:
     """Allocate the tables for a mesh of up to `leaves` leaves."""
     frames, boxes = zeros(LIGHTS, _FRAME_COLUMNS), zeros(LIGHTS * leaves, _BOX_COLUMNS)
     sets = zeros(LIGHTS * _SET_ROWS, math.ceil(leaves / PAGE) * WIDTH)
-    return LightBoxes(lights, frames, boxes, zeros(leaves, LIGHTS, np.uint8), sets, sets.view(np.uint8))
+    return LightBoxes(zeros(LIGHTS * LIGHT_ROWS, 3), frames, boxes, zeros(leaves, LIGHTS, np.uint8), sets)
 
 
 @formula
@@ -167,12 +166,12 @@ def _fit_leaf(mesh: Caster, leaf: int, fitted: LightBoxes, light: int) -> Lanes:
 def _enter_leaf(fitted: LightBoxes, leaf: int, light: int) -> None:
     rows = set_rows(fitted, light, load(fitted.boxes, LIGHTS * leaf + light, _LEAF_KEYS))
     for key in range(KEYS):
-        add_to_set(fitted.set_bytes, to_int(get_lane(rows, key)), leaf)
+        add_to_set(fitted.sets, to_int(get_lane(rows, key)), leaf)
     faces_away = to_int(at(fitted.facing_away, leaf, light) != 0)
-    add_to_set(fitted.set_bytes, light * _SET_ROWS + _FACING_AWAY, leaf, faces_away)
+    add_to_set(fitted.sets, light * _SET_ROWS + _FACING_AWAY, leaf, faces_away)
 
 
-@kernel
+@subroutine
 def fit_boxes(mesh: Caster, fitted: LightBoxes) -> None:
     """Compute the keys and the sets of leaves, for each light."""
     sets = fitted.sets

@@ -1,17 +1,15 @@
 """The three lights in a common form: a flat emitter with a centre, two half-axes and a direction."""
 
 import math
-import operator
-import struct
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from identbox.scenes.teapot.direct.compiler import subroutine
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.lanes import Lanes, Mask, lanes, select
-from identbox.scenes.teapot.direct.memory import FloatTable
+from identbox.scenes.teapot.direct.memory import FloatTable, at, put_row
 from identbox.scenes.teapot.direct.vectors import Vector, add_scaled, clamp, dot, scale, subtract, vector_at
 from identbox.scenes.teapot.stage import stage
 
@@ -40,31 +38,51 @@ _SUN_DISC, _AREA_HALF = SUN_DISTANCE * math.tan(_SUN_RADIUS), stage().area_light
 _SPOT_RADIUS = stage().spotlight.radius
 WIDTHS = 2 * _SUN_DISC, 2 * _AREA_HALF, 2 * _SPOT_RADIUS
 _FAR_RADII = 4.0
-_SPOT_ROWS = struct.Struct(f"{3 * LIGHT_ROWS}d")
 
 
-def stage_lights() -> NDArray[np.float64]:
-    """Return the table of lights in world space. `aim_spotlight` fills in the spotlight's rows."""
+class WorldLights(NamedTuple):
+    """The table of lights in world space, in two precisions."""
+
+    exact: NDArray[np.float64]
+    rounded: FloatTable
+
+
+def stage_lights() -> WorldLights:
+    """Return the stage's lights. `aim_spotlight` fills in the spotlight's rows."""
     lights = np.zeros((LIGHTS * LIGHT_ROWS, 3))
     lights[: SPOT * LIGHT_ROWS] = [
         *([0, 0, SUN_DISTANCE], [_SUN_DISC, 0, 0], [0, _SUN_DISC, 0], [0, 0, -1]),
         *(stage().area_light.location, [_AREA_HALF, 0, 0], [0, _AREA_HALF, 0], [0, 0, -1]),
     ]
-    return lights
+    return WorldLights(lights, lights.astype(np.float32))
 
 
-def aim_spotlight(lights: NDArray[np.float64], location: Sequence[float], target: Sequence[float]) -> None:
-    """Write the rows of a spotlight at `location` that points at `target`."""
-    x, y, z = map(operator.sub, target, location)
-    length = math.hypot(x, y, z)
-    x, y, z = (x / length, y / length, z / length) if length else (0.0, 0.0, -1.0)
+@formula
+def _put_spotlight(world: WorldLights, location: Vector, axis: Vector) -> None:
     # Cycles turns the spotlight's disc to each point that it lights. Within the narrow cone, a disc
     # across the axis is nearly the same. Its axes are those of Duff et al. (2017), smooth while z < 0.
-    sign = 1.0 if z > 0 else -1.0
+    x, y, z = axis
+    sign = select(z > 0, 1.0, -1.0)
     bend = -_SPOT_RADIUS / (sign + z)
     across = _SPOT_RADIUS + sign * x * x * bend, sign * x * y * bend, -sign * x * _SPOT_RADIUS
     up = x * y * bend, sign * _SPOT_RADIUS + y * y * bend, -y * _SPOT_RADIUS
-    _SPOT_ROWS.pack_into(lights.data, SPOT * _SPOT_ROWS.size, *location, *across, *up, x, y, z)
+    for table in world:
+        for part, vector in {CENTRE: location, ACROSS: across, UP: up, AXIS: axis}.items():
+            put_row(table, SPOT * LIGHT_ROWS + part, 0, vector)
+
+
+@subroutine
+def aim_spotlight(world: WorldLights, location: Vector, target: Vector) -> None:
+    """Write the rows of a spotlight at `location` that points at `target`."""
+    x, y, z = subtract(target, location)
+    length = math.hypot(math.hypot(x, y), z)
+    _put_spotlight(world, location, (x / length, y / length, z / length) if length else (0.0, 0.0, -1.0))
+
+
+@formula
+def light_altitude(lights: FloatTable, light: int) -> float:
+    """Return the height of a light's centre above the ground, given the lights in world space."""
+    return at(lights, light * LIGHT_ROWS + CENTRE, 2) - stage().ground.height
 
 
 class Emitter(NamedTuple):

@@ -74,20 +74,17 @@ def set_bits() -> IntTable:
 
 def _address(table: Any, row: Any, column: Any, item: Any) -> Any:
     """Return a pointer to an item of the given LLVM type in a table."""
-    emit, field = builder(), context().data_model_manager[table.kind].get_field_position
-    start = emit.extract_value(table.code, field("data"))
+    emit, (start, *shape) = builder(), _fields(table)
     if table.kind.layout != "C" or context().get_data_type(table.kind.dtype) != getattr(
         item, "element", item
     ):
         raise TypeError(f"A {table.kind} is no table of {item}.")
     row, column = cast(row, types.int64), cast(column, types.int64)
-    width = emit.extract_value(table.code, [field("shape"), 1])
     if context().enable_boundscheck:
         last = emit.add(column, column.type(getattr(item, "count", 1) - 1))
         for index, axis in ((row, 0), (column, 1), (last, 1)):
-            size = emit.extract_value(table.code, [field("shape"), axis])
-            cgutils.do_boundscheck(context(), emit, index, size, axis)
-    return emit.bitcast(emit.gep(start, [emit.add(emit.mul(row, width), column)]), item.as_pointer())
+            cgutils.do_boundscheck(context(), emit, index, shape[axis], axis)
+    return emit.bitcast(emit.gep(start, [emit.add(emit.mul(row, shape[1]), column)]), item.as_pointer())
 
 
 def _read(table: Any, row: Any, column: Any, item: Any) -> Any:
@@ -147,9 +144,41 @@ def put(table: Any, row: int, column: int, value: Any) -> None:
 
 
 @formula
-def add_to_set(sets: NDArray[np.uint8], row: int, member: int, is_in: int = 1) -> None:
-    """Set a member's bit in a row of bytes, unless `is_in` is 0."""
-    put(sets, row, member >> 3, at(sets, row, member >> 3) | is_in << (member & 7))
+def add_to_set(sets: FloatTable, row: int, member: int, is_in: int = 1) -> None:
+    """Set a member's bit in a row of bits, unless `is_in` is 0."""
+    put(as_bytes(sets), row, member >> 3, at(as_bytes(sets), row, member >> 3) | is_in << (member & 7))
+
+
+@formula
+def put_row(table: Any, row: int, column: int, numbers: tuple[Any, ...]) -> None:
+    """Set `table[row, column : column + len(numbers)] = numbers`."""
+    for offset, number in enumerate(numbers):
+        put(table, row, column + offset, number)
+
+
+def _fields(table: Any) -> tuple[Any, Any, Any]:
+    """Return the instructions that give a table's first address, its number of rows and its width."""
+    emit, field = builder(), context().data_model_manager[table.kind].get_field_position
+    shape = (emit.extract_value(table.code, [field("shape"), axis]) for axis in range(2))
+    return emit.extract_value(table.code, field("data")), *shape
+
+
+def _view(kind: Any, start: Any, rows: Any, width: Any) -> Any:
+    """Return a table of the given Numba type on existing memory."""
+    view, size = context().make_array(kind)(context(), builder()), width.type(kind.dtype.bitwidth // 8)
+    start, strides = builder().bitcast(start, view.data.type), [builder().mul(width, size), size]
+    context().populate_array(view, data=start, shape=[rows, width], strides=strides, itemsize=size, meminfo=None)
+    return Value(kind, view._getvalue())
+
+
+@formula
+def take_rows(table: Any, start: int, stop: int) -> Any:
+    """Return `table[start:stop]`, for rows that exist."""
+    (first, rows, width), emit = _fields(table), builder()
+    start, stop = cast(start, types.int64), cast(stop, types.int64)
+    if context().enable_boundscheck:
+        cgutils.do_boundscheck(context(), emit, stop, emit.add(rows, rows.type(1)), 0)
+    return _view(table.kind, emit.gep(first, [emit.mul(start, width)]), emit.sub(stop, start), width)
 
 
 def flat(table: Any) -> FloatTable:
@@ -157,10 +186,14 @@ def flat(table: Any) -> FloatTable:
 
     It saves a multiplication where the length of a row is a constant.
     """
-    emit, shape = builder(), context().data_model_manager[table.kind].get_field_position("shape")
-    rows, columns = (emit.extract_value(table.code, [shape, axis]) for axis in range(2))
-    longer = emit.insert_value(table.code, emit.mul(rows, columns), [shape, 1])
-    return Value(table.kind, emit.insert_value(longer, rows.type(1), [shape, 0]))
+    first, rows, width = _fields(table)
+    return _view(table.kind, first, rows.type(1), builder().mul(rows, width))
+
+
+def as_bytes(table: FloatTable) -> NDArray[np.uint8]:
+    """Return the bytes of a table's rows. Only formulas can call this."""
+    first, rows, width = _fields(table)
+    return _view(table.kind.copy(dtype=types.uint8), first, rows, builder().mul(width, width.type(4)))
 
 
 @formula

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from identbox.scenes.teapot.direct.compiler import inline, kernel
+from identbox.scenes.teapot.direct.compiler import inline, subroutine
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.geometry import Caster
 from identbox.scenes.teapot.direct.hits import Beam, Rays, hit_lane, hit_pixel, light_as_lanes, note_triangle
@@ -54,6 +54,7 @@ from identbox.scenes.teapot.direct.memory import (
     IntTable,
     add_bits,
     append_row,
+    as_bytes,
     at,
     load,
     put,
@@ -112,12 +113,11 @@ _NOTED = 8
 
 
 class Workspace(NamedTuple):
-    """Scratch tables for `trace`. The first four have a row for each waiting beam."""
+    """Scratch tables for `trace`. The first three have a row for each waiting beam."""
 
     beams: IntTable
     starts: FloatTable
     sets: FloatTable  # of the leaves that a beam may meet
-    set_bytes: NDArray[np.uint8]  # the same memory
     # Queues: the bytes of `sets` that are not zero, their leaves, and the triangles that were found in those.
     filled: IntTable
     leaves: IntTable
@@ -136,7 +136,6 @@ def new_workspace(packets: int, max_leaves: int) -> Workspace:
         zeros(_MAX_BEAMS, _BEAM_COLUMNS, np.int32),
         zeros(_MAX_BEAMS, _START_COLUMNS),
         sets,
-        sets.view(np.uint8),
         *(zeros(1, _MAX_BEAMS * length + WIDTH, np.int32) for length in lengths),
         set_bits(),
         zeros(packets, WIDTH),
@@ -237,7 +236,7 @@ def _queue(space: Workspace, queue: IntTable, end: int, chosen: int, first: int)
 def _queue_leaves(space: Workspace, index: int, end: int) -> int:
     entry = at(space.filled, 0, index)
     beam, byte = entry >> _BEAM_SHIFT, entry & 2**_BEAM_SHIFT - 1
-    return _queue(space, space.leaves, end, at(space.set_bytes, beam, byte), entry + 7 * byte)
+    return _queue(space, space.leaves, end, at(as_bytes(space.sets), beam, byte), entry + 7 * byte)
 
 
 @formula
@@ -356,7 +355,7 @@ def _trace_beams(
             first = at(space.beams, row, _END)
 
 
-@kernel
+@subroutine
 def trace(
     batch: Batch,
     mesh: Caster,

@@ -6,7 +6,7 @@ cuts become edges too.
 
 from typing import NamedTuple, TypeAlias
 
-from identbox.scenes.teapot.direct.compiler import kernel
+from identbox.scenes.teapot.direct.compiler import subroutine
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.geometry import EDGE_END, EDGE_PLANES, EDGE_START, GroundCaster
 from identbox.scenes.teapot.direct.lanes import (
@@ -21,7 +21,7 @@ from identbox.scenes.teapot.direct.lanes import (
     select,
     to_mask,
 )
-from identbox.scenes.teapot.direct.lights import Emitter, emitter, height_range, point_on
+from identbox.scenes.teapot.direct.lights import SPOT, SUN, WIDTHS, Emitter, light_altitude, emitter, height_range, point_on
 from identbox.scenes.teapot.direct.memory import FloatTable, at, load, load_columns, store
 from identbox.scenes.teapot.direct.vectors import Vector, affine, dot, load_vector, vector_at, zero
 
@@ -35,6 +35,8 @@ ALTITUDE = 3
 START, END, LAYERS, OUTLINE_COLUMNS = 0, 4, 8, 16
 
 _HEADROOM = 1e-4
+# A height that is larger than any rounding error.
+_MARGIN = 0.01
 
 
 class ShadowCast(NamedTuple):
@@ -42,7 +44,7 @@ class ShadowCast(NamedTuple):
 
     lights: FloatTable
     light: int
-    places: FloatTable  # x and y on the light
+    places: FloatTable  # x and y on the light, or NaN for a place that is not used
     to_ground: FloatTable
     outline: FloatTable
 
@@ -137,7 +139,7 @@ def _add_edge(
     _put_edge(cast, count, _clipped(a, b, ceiling), _clipped(b, a, ceiling), select(casts, layers, 0.0))
 
 
-@kernel
+@subroutine
 def find_outline(edges: FloatTable, cast: ShadowCast) -> int:
     """Fill the outline from its first row, and return the number of rows."""
     light, columns, places, count = (
@@ -183,7 +185,16 @@ def _cut_ends(corners: tuple[Point, ...], altitude: Lanes) -> tuple[Point, Point
     return sinks, rises
 
 
-@kernel
+@formula
+def may_be_cut(world_lights: FloatTable, light: int, heights: tuple[float, float], error: float) -> bool:
+    """Return whether a mesh between two heights, give or take `error`, may reach the ground or a light."""
+    # How far a light may reach below its centre, with room for the sun's rounding.
+    below = select(light == SUN, 1.0, select(light == SPOT, WIDTHS[SPOT], 0.0))
+    reach = error + _MARGIN
+    return (heights[0] <= reach) | (heights[1] + reach >= light_altitude(world_lights, light) - below)
+
+
+@subroutine
 def add_cuts(mesh: GroundCaster, cast: ShadowCast, count: int) -> int:
     """Append the edges along which the ground and the ceiling cut triangles; return the new count."""
     columns, places, ceiling = _projection(cast), _places(cast), _ceiling(cast)

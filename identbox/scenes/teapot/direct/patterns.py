@@ -15,6 +15,8 @@ TILE = 4
 # Rows of `light_samples`: one for each pixel of a tile, then eight for each of its two blocks.
 PIXEL_RAYS, BLOCK_RAYS = 0, TILE**2
 
+# The area light is by far the weakest on the ground, so it has fewer points than the discs.
+_SQUARE_POINTS = 16
 # The points on a disc are balanced for edges in this many directions.
 _EDGES = 64
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -58,20 +60,29 @@ def light_samples() -> FloatTable:
 
 
 def ground_samples(light: int) -> FloatTable:
-    """Return the 64 points from which a light casts shadows on the ground, one in each column.
+    """Return the points from which a light casts shadows on the ground, one in each column.
 
     The rows are x and y on the light, x and y in the pixel, and the position in the cone's soft edge. Each
     group of eight points lies close together on the light.
     """
-    return np.vstack([_ground_points(light), filter_samples(), cone_samples()]).astype(np.float32, order="C")
+    points = _square_points() if light == AREA else _disc_points()
+    count = points.shape[1]
+    return np.vstack([points, _filter_samples(count), _cone_samples(count)]).astype(np.float32, order="C")
 
 
-def _ground_points(light: int) -> NDArray[np.float64]:
-    index = np.arange(COUNTERS)
-    if light == AREA:
-        points = (np.stack([index, 19 * index % COUNTERS]) + 0.5) / COUNTERS * 2 - 1
-        return points[:, np.lexsort([points[1], points[0] > 0])]
+def group_middles(samples: FloatTable) -> FloatTable:
+    """Return x and y of the middle of each group of `ground_samples`, [2, 8]. NaN fills the other columns."""
+    middles = samples[:2].reshape(2, -1, WIDTH).mean(axis=2)
+    return np.pad(middles, [(0, 0), (0, WIDTH - middles.shape[1])], constant_values=np.nan)
+
+
+def _square_points() -> NDArray[np.float64]:
+    return np.stack([_strata(1, _SQUARE_POINTS), _strata(7, _SQUARE_POINTS)]) * 2 - 1
+
+
+def _disc_points() -> NDArray[np.float64]:
     # Vogel's sunflower (1979): its middle, then seven sectors.
+    index = np.arange(COUNTERS)
     radius, turns = np.sqrt((index + 0.5) / COUNTERS), index * _GOLDEN % 1
     points = np.stack([radius * np.cos(2 * np.pi * turns), radius * np.sin(2 * np.pi * turns)])
     return _balance_points(points)[:, np.lexsort([turns, index >= WIDTH])]
@@ -82,25 +93,25 @@ def _balance_points(points: NDArray[np.float64]) -> NDArray[np.float64]:
     angles = np.pi * (np.arange(_EDGES) + 0.5) / _EDGES
     normals = np.column_stack([np.cos(angles), np.sin(angles)])
     x = np.linspace(-1, 1, 513)
-    wanted = np.interp(_strata(1), 0.5 + (x * np.sqrt(1 - x * x) + np.arcsin(x)) / np.pi, x)
+    wanted = np.interp(_strata(1, COUNTERS), 0.5 + (x * np.sqrt(1 - x * x) + np.arcsin(x)) / np.pi, x)
     for _ in range(10):
         places = normals @ points
         points = points + 2 / _EDGES * normals.T @ (wanted[places.argsort(axis=1).argsort(axis=1)] - places)
     return points
 
 
-def filter_samples() -> NDArray[np.float64]:
-    """Return x and y offsets in pixels, [2, COUNTERS], that are distributed as the pixel filter."""
+def _filter_samples(count: int) -> NDArray[np.float64]:
+    """Return x and y offsets in pixels, [2, count], that are distributed as the pixel filter."""
     offsets = np.linspace(-1, 1, 257) * stage().camera.filter_width
     weights = pixel_filter(offsets)
     fraction = (np.cumsum(weights) - weights / 2) / weights.sum()
-    return np.interp([_strata(27), _strata(41)], fraction, offsets)
+    return np.interp([_strata(27, count), _strata(41, count)], fraction, offsets)
 
 
-def cone_samples() -> NDArray[np.float64]:
-    """Return thresholds in (0, 1), [COUNTERS], of which the fraction below t is smoothstep(t)."""
-    return 0.5 - np.sin(np.arcsin(1 - 2 * _strata(23)) / 3)
+def _cone_samples(count: int) -> NDArray[np.float64]:
+    """Return thresholds in (0, 1), of which the fraction below t is smoothstep(t)."""
+    return 0.5 - np.sin(np.arcsin(1 - 2 * _strata(23, count)) / 3)
 
 
-def _strata(stride: int) -> NDArray[np.float64]:
-    return (np.arange(COUNTERS) * stride % COUNTERS + 0.5) / COUNTERS
+def _strata(stride: int, count: int) -> NDArray[np.float64]:
+    return (np.arange(count) * stride % count + 0.5) / count

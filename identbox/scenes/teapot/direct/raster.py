@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from identbox.scenes.teapot.direct.camera import CLIP_END, CLIP_START
-from identbox.scenes.teapot.direct.compiler import inline, kernel
+from identbox.scenes.teapot.direct.compiler import inline, subroutine
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.holes import height_over, shows_through
 from identbox.scenes.teapot.direct.lanes import (
@@ -163,7 +163,7 @@ def _in_blocks(sides: tuple[Lanes, ...], resolution: int) -> Window:
     return tuple(to_int(end) * size for end, size in zip((*first, *stop), sizes * 2, strict=True))
 
 
-@kernel
+@subroutine
 def bounds(boxes: FloatTable, projection: FloatTable, resolution: int) -> tuple[Window, tuple[float, float]]:
     """Return the pixels that the boxes can cover, and their lowest and highest point above the ground.
 
@@ -176,7 +176,7 @@ def bounds(boxes: FloatTable, projection: FloatTable, resolution: int) -> tuple[
     return _in_blocks(sides, resolution), (-lane_max(sides[4]), lane_max(sides[5]))
 
 
-@kernel
+@subroutine
 def clear_to_ground(samples: Samples, ground_inverse_depth: FloatTable) -> None:
     """Fill the sample buffer with the ground's depth."""
     left, top, right, bottom = samples.window
@@ -322,7 +322,7 @@ def _draw_queued_tile(samples: Samples, space: Workspace, queued: int) -> None:
     _draw_tile(samples, space.triangles, slot, place, _tile_row(samples, space.triangles, slot, across, down))
 
 
-@kernel
+@subroutine
 def rasterise(view: MeshView, samples: Samples, space: Workspace) -> None:
     """Draw a mesh's triangles into the buffer."""
     reach = lane_max(maximum(abs(load(samples.offsets, 0, 0)), abs(load(samples.offsets, 1, 0)))) + _OVERLAP

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from identbox.scenes.teapot.direct.compiler import kernel
+from identbox.scenes.teapot.direct.compiler import subroutine
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.highlight import reflecting_fraction
 from identbox.scenes.teapot.direct.irradiance import Incidence, incidence, shadowed_irradiance
@@ -135,7 +135,7 @@ def _store_radiance(batch: Batch, packet: int, point: _Point, radiance: Vector) 
     store(batch.radiance, packet, COVERAGE, select(point.covered, 1.0, 0.0))
 
 
-@kernel
+@subroutine
 def shade_rubber(batch: Batch, appearance: Appearance) -> None:
     """Compute the radiance of a batch of points on a rubber object."""
     lobes = rubber_lobes(lanes(appearance.roughness))
@@ -307,7 +307,7 @@ def _reflectance_per_facet(lobe: Lobe, metal_view: _MetalView, light: int, local
     return dot(half, half) * cosine / ((cosine + view[2]) * masking) * per_area
 
 
-@kernel
+@subroutine
 def shade_metal(batch: Batch, appearance: Appearance) -> None:
     """Compute the radiance of a batch of points on a metal object."""
     lobes = metal_lobes(lanes(appearance.roughness))

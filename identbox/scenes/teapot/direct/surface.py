@@ -1,7 +1,7 @@
 """Surface points: the positions and normals at an object's samples, in the object's own space."""
 
 from identbox.scenes.teapot.direct.blocks import OFFSET
-from identbox.scenes.teapot.direct.compiler import kernel
+from identbox.scenes.teapot.direct.compiler import subroutine
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.geometry import HEIGHT
 from identbox.scenes.teapot.direct.lanes import (
@@ -157,7 +157,7 @@ def _face_lights(batch: Batch, packet: int, lights: FloatTable) -> None:
         _face_light(batch, packet, lights, light)
 
 
-@kernel
+@subroutine
 def interpolate(
     batch: Batch,
     source: FloatTable,
@@ -197,7 +197,7 @@ def _move(points: FloatTable, packet: int, motion: FloatTable, growth: float, mo
     store(moved, packet, SIDE, load(points, packet, SIDE))
 
 
-@kernel
+@subroutine
 def move_points(count: int, points: FloatTable, motion: FloatTable, growth: float, moved: FloatTable) -> None:
     """Copy points into another object's space, where lengths are `growth` times as long."""
     for packet in range(count):

@@ -36,6 +36,17 @@ def store_vector(table: FloatTable, row: int, column: int, a: Vector) -> None:
     store(table, row, column + 2 * WIDTH, a[2])
 
 
+def numbers_at(table: Any, row: int, column: int, count: int = 3) -> tuple[Any, ...]:
+    """Return consecutive numbers of a table. Only formulas can call this."""
+    return tuple(at(table, row, column + offset) for offset in range(count))
+
+
+@formula
+def triple_at(table: Any, row: int, column: int) -> Vector:
+    """Return three consecutive numbers of a table."""
+    return numbers_at(table, row, column)
+
+
 @formula
 def vector_at(table: FloatTable, row: int, column: int) -> Vector:
     """Return three consecutive numbers as a vector, each repeated in all lanes."""

@@ -93,6 +93,7 @@ class Staging:
     states: list
     resolution: int
     meshes: tuple = tuple(MESHES.values())
+    objects: int = 3
 
     @property
     def outputs(self):
