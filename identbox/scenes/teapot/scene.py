@@ -241,10 +241,7 @@ class TeapotScene(Scene):
 
     def state(self, raw: Sequence[float], material: str | None = None) -> StageState:
         """Return the positions, angles and colours for one image, given a value for each of `factors`."""
-        value = {
-            name: factor.middle + float(x) * factor.half_range
-            for (name, factor), x in zip(self.factor_table.items(), raw, strict=True)
-        }
+        value = {name: middle + float(x) * half for (name, middle, half), x in zip(self._scales, raw, strict=True)}
         saturation, spot = stage().saturation, stage().spotlight
         objects = tuple(self._object_state(value, suffix, material) for suffix in self.suffixes)
         x, y, z = map(sum, zip(*[each.location for each in objects], strict=True))
@@ -273,6 +270,10 @@ class TeapotScene(Scene):
             size=value["object_size" + suffix],
             roughness=value["roughness" + suffix],
         )
+
+    @cached_property
+    def _scales(self) -> list[tuple[str, float, float]]:
+        return [(name, factor.middle, factor.half_range) for name, factor in self.factor_table.items()]
 
     @cached_property
     def suffixes(self) -> list[str]:

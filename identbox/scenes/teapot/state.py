@@ -15,7 +15,7 @@ Vector = tuple[float, float, float]
 MATERIALS = ("rubber", "metal")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ObjectState:
     """The shape, pose and surface of one object."""
 
@@ -54,7 +54,7 @@ class Viewpoint(NamedTuple):
 AT_REST = Viewpoint()
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class StageState:
     """Everything that differs between two images of the scene."""
 

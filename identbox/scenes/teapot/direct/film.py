@@ -122,7 +122,7 @@ def composite(film: FloatTable, x: int, y: int, ground: Vector) -> Vector:
 def encode(linear: Lanes) -> Lanes:
     """Return the 8-bit sRGB level plus a half, so that rounding down gives the nearest level."""
     linear = clamp(linear, 0.0, 1.0)
-    root, (*lower, level) = sqrt(linear), (_CURVE + 0.5).coef.tolist()
-    for coefficient in reversed(lower):
-        level = level * root + coefficient
-    return select(linear < _LINEAR_UP_TO, linear * _LINEAR_SLOPE + 0.5, level)
+    power, terms = sqrt(linear), (_CURVE + 0.5).coef.tolist()
+    while len(terms) > 1:  # Estrin's scheme, whose steps wait less for each other than Horner's
+        power, terms = power * power, [a + b * power for a, b in zip(terms[::2], terms[1::2], strict=True)]
+    return select(linear < _LINEAR_UP_TO, linear * _LINEAR_SLOPE + 0.5, terms[0])

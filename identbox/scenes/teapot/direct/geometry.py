@@ -79,7 +79,8 @@ def prepare(mesh: Mesh, pixel_width: float) -> Geometry:
     # Creases do not affect shadows, so equal vertices are merged.
     points, welded = np.unique(vertices + 0.0, axis=0, return_inverse=True)
     shadowing = points, welded.reshape(-1)[indices]
-    moved, simplified, error = simplify(*shadowing, _TOLERANCE * pixel_width)
+    tolerances = (each * pixel_width for each in (_TOLERANCE, *_GROUND_TOLERANCES))
+    (moved, simplified, error), *on_ground = simplify(*shadowing, tolerances)
     reach = np.linalg.norm(corners - corners.mean(axis=1, keepdims=True), axis=2).max(axis=1)
     low, high = vertices.min(axis=0), vertices.max(axis=0)
     return Geometry(
@@ -87,9 +88,7 @@ def prepare(mesh: Mesh, pixel_width: float) -> Geometry:
         triangles=triangles,
         holes=find_holes(*shadowing),
         caster=_caster(moved[simplified], triangles[:, HEIGHT : HEIGHT + 4], error),
-        ground_casters=tuple(
-            _ground_caster(*simplify(*shadowing, each * pixel_width)) for each in _GROUND_TOLERANCES
-        ),
+        ground_casters=tuple(_ground_caster(*each) for each in on_ground),
         boxes=_boxes(corners),
         box=np.array([(low + high) / 2, 1 / np.maximum(high - low, 1e-5)], np.float32),
         radius=float(np.linalg.norm(vertices, axis=1).max()),

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from identbox.scenes.teapot.direct.compiler import kernel
 from identbox.scenes.teapot.direct.formulas import formula
-from identbox.scenes.teapot.direct.lanes import WIDTH, Lanes, Mask, lane_sum, lanes, minimum, select, sqrt
-from identbox.scenes.teapot.direct.memory import FloatTable, at, in_blocks, load, put, zeros
+from identbox.scenes.teapot.direct.lanes import WIDTH, Lanes, Mask, minimum, select, sqrt
+from identbox.scenes.teapot.direct.memory import FloatTable, at, in_blocks, load, store, zeros
 from identbox.scenes.teapot.direct.vectors import Vector, add_scaled, dot, load_vector, subtract, vector_at
 
 Floats = NDArray[np.float64]
@@ -121,9 +121,13 @@ def _net_exits(corners: Floats, points: Floats, direction: Floats) -> NDArray[np
     )
     gradients /= np.where(slope == 0, np.inf, slope)[:, None, None]
     maps = np.dstack([gradients, -(gradients * origin[:, None]).sum(axis=2)]).reshape(len(corners), -1)
-    layers = zeros(len(points), 1)
-    _count_layers(in_blocks(np.column_stack([maps, np.sign(slope)])), points.astype(np.float32), layers)
-    return layers[:, 0]
+    # With the points sorted along an axis across the rays, a block of triangles can meet only a run of them.
+    across = np.cross(direction, _DIRECTIONS.sum(axis=0))
+    order, places, blocks = np.argsort(points @ across), corners @ across, np.arange(0, len(corners), WIDTH)
+    ends = [np.minimum.reduceat(places.min(axis=1), blocks), np.maximum.reduceat(places.max(axis=1), blocks)]
+    runs, exits = np.searchsorted(points[order] @ across, ends).astype(np.int64), zeros(len(points), WIDTH)
+    _count_exits(in_blocks(np.column_stack([maps, np.sign(slope)])), points[order].astype(np.float32), runs, exits)
+    return exits.sum(axis=1)[np.argsort(order)]
 
 
 @formula
@@ -137,9 +141,7 @@ def _exits(triangles: FloatTable, block: int, start: Vector) -> Lanes:
 
 
 @kernel
-def _count_layers(triangles: FloatTable, points: FloatTable, layers: FloatTable) -> None:
-    for point in range(len(points)):
-        start, exits = vector_at(points, point, 0), lanes(0.0)
-        for block in range(len(triangles)):
-            exits += _exits(triangles, block, start)
-        put(layers, point, 0, lane_sum(exits))
+def _count_exits(triangles: FloatTable, points: FloatTable, runs: Indices, exits: FloatTable) -> None:
+    for block in range(len(triangles)):
+        for point in range(at(runs, 0, block), at(runs, 1, block)):
+            store(exits, point, 0, load(exits, point, 0) + _exits(triangles, block, vector_at(points, point, 0)))

@@ -94,6 +94,8 @@ from identbox.scenes.teapot.direct.vectors import (
 
 # Rays start this far above their triangle, which is well above float32's error at the scene's size.
 _CLEARANCE = 2e-4
+# A triangle this fraction of the simplified mesh's error above a ray's start counts as its own surface.
+_SLACK = 0.7
 # Cycles' default Geometry Offset: at lower cosines, rays start from the smooth surface.
 _TERMINATOR = 0.1
 
@@ -406,5 +408,5 @@ def trace(
                     )
                     pending, waiting = pending & ~group, waiting + 1
         if (waiting >= _WAITING) | (packet == len(batch.packets) - 1):
-            _trace_beams(batch, mesh, fitted, mesh.error * is_own, space, waiting)
+            _trace_beams(batch, mesh, fitted, _SLACK * mesh.error * is_own, space, waiting)
             waiting = 0

@@ -78,7 +78,7 @@ from identbox.scenes.teapot.direct.vectors import (
 )
 
 # The sharp lobe is integrated exactly within this many radii of a light.
-_HIGHLIGHT_RADII = 2.3
+_HIGHLIGHT_RADII = 1.8
 # The fraction of a pixel's variance that is attributed to one sample, and the most that this may add to a
 # light's variance.
 _WIDENING, _MAX_WIDENING = 0.4, 16.0

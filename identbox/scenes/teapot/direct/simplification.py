@@ -5,6 +5,7 @@ that the vertex stands for (Ronfard and Rossignac 1996). The vertices that stay 
 where they are closest to those planes (Garland and Heckbert 1997); otherwise a round part would shrink.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -44,9 +45,15 @@ class _Fans(NamedTuple):
     borders: Indices
 
 
-def simplify(points: Floats, indices: Indices, tolerance: float) -> tuple[Floats, Indices, float]:
-    """Return moved points, fewer triangles on them, and how far from the original ones they may lie."""
-    planes, plane_vertices = _planes(points, indices)
+def simplify(points: Floats, indices: Indices, tolerances: Iterable[float]) -> list[tuple[Floats, Indices, float]]:
+    """Return, for each tolerance, moved points, fewer triangles on them, and how far they may have moved."""
+    planes = _planes(points, indices)
+    return [_simplify(points, indices, *planes, tolerance) for tolerance in tolerances]
+
+
+def _simplify(
+    points: Floats, indices: Indices, planes: Floats, plane_vertices: Indices, tolerance: float
+) -> tuple[Floats, Indices, float]:
     order, borders = _grouped(plane_vertices, len(points))
     first, last = borders[:-1].copy(), borders[1:] - 1
     following = np.arange(1, len(planes) + 1, dtype=np.int64)  # NumPy 1's default on Windows is int32
@@ -79,7 +86,7 @@ def _shifts(points: Floats, planes: Floats, plane_vertices: Indices, limit: floa
 
 def _grouped(vertices: Indices, count: int) -> tuple[Indices, Indices]:
     """Return the order that sorts the vertex indices, and where each vertex starts in that order."""
-    order = np.argsort(vertices, kind="stable")
+    order = np.argsort(vertices.astype(np.min_scalar_type(count)), kind="stable")  # a radix sort, if short
     return order, np.searchsorted(vertices[order], np.arange(count + 1))
 
 
