@@ -36,7 +36,9 @@ class Case(NamedTuple):
 @formula
 def cycles() -> int:
     """Read the processor's cycle counter. This needs x86."""
-    counter = cgutils.get_or_insert_function(builder().module, ir.FunctionType(WORD, []), "llvm.readcyclecounter")
+    counter = cgutils.get_or_insert_function(
+        builder().module, ir.FunctionType(WORD, []), "llvm.readcyclecounter"
+    )
     return Value(numba.int64, builder().call(counter, []))
 
 
@@ -63,7 +65,12 @@ class Profiler:
 
     def __init__(self, case: Case) -> None:
         modules = [each for each in vars(pipeline).values() if isinstance(each, ModuleType)]
-        found = [(module, stage) for module in modules for stage in SUBROUTINES if inspect.getmodule(stage) is module]
+        found = [
+            (module, stage)
+            for module in modules
+            for stage in SUBROUTINES
+            if inspect.getmodule(stage) is module
+        ]
         self._names = [f"`{module.__name__.rpartition('.')[2]}.{stage.__name__}`" for module, stage in found]
         self._cycles = np.zeros((len(found), 1), np.int64)
         self._draw = Kernel(pipeline.draw.dispatcher.py_func, cached=False)
@@ -86,7 +93,10 @@ class Profiler:
         start = time.perf_counter()
         self._observe(case, poses)
         total, seconds = time.perf_counter() - start, self._cycles[:, 0] * self._cycle_seconds
-        return dict(zip(self._names, seconds, strict=True)) | {"Python": total - seconds.sum(), "total": total}
+        return dict(zip(self._names, seconds, strict=True)) | {
+            "Python": total - seconds.sum(),
+            "total": total,
+        }
 
 
 def profile(cases: dict[str, Case]) -> dict[str, dict[str, float]]:

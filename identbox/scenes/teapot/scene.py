@@ -241,7 +241,9 @@ class TeapotScene(Scene):
 
     def state(self, raw: Sequence[float], material: str | None = None) -> StageState:
         """Return the positions, angles and colours for one image, given a value for each of `factors`."""
-        value = {name: middle + float(x) * half for (name, middle, half), x in zip(self._scales, raw, strict=True)}
+        value = {
+            name: middle + float(x) * half for (name, middle, half), x in zip(self._scales, raw, strict=True)
+        }
         saturation, spot = stage().saturation, stage().spotlight
         objects = tuple(self._object_state(value, suffix, material) for suffix in self.suffixes)
         x, y, z = map(sum, zip(*[each.location for each in objects], strict=True))

@@ -45,8 +45,8 @@ from identbox.scenes.teapot.direct.memory import (
     COUNTERS,
     FloatTable,
     IntTable,
+    append_bits,
     append_changes,
-    append_row,
     at,
     count_zeros,
     counters,
@@ -135,12 +135,14 @@ def new_grid(size: int, samples: FloatTable) -> Grid:
 
 @subroutine
 def grid_step(world_lights: FloatTable, light: int, lowest: float, ground_scale: float) -> int:
-    """Return the spacing of a light's grid in pixels, if no object is lower than `lowest` above the ground."""
+    """Return the spacing of a light's grid in pixels. `lowest` is the objects' height above the ground."""
     lowest = maximum(lowest, 0.0)
     gap = light_altitude(world_lights, light) - lowest
     # In the light's widths. The edge of the spotlight's cone is one wide.
     penumbra = minimum(select(gap > 0, lowest / gap, np.inf), select(light == SPOT, 1.0, np.inf))
-    return to_int(clamp(_COARSENESS[light] * (penumbra * WIDTHS[light] * ground_scale) ** (1 / 3), 1, MAX_STEP))
+    return to_int(
+        clamp(_COARSENESS[light] * (penumbra * WIDTHS[light] * ground_scale) ** (1 / 3), 1, MAX_STEP)
+    )
 
 
 @formula
@@ -287,8 +289,7 @@ def project_outline(cast: ShadowCast, edges: int, grid: Grid, space: Workspace) 
         pending = 0
         for edge in range(minimum(_CHUNK, edges - start)):
             groups = bits(abs(load(cast.outline, start + edge, LAYERS)) > 0.0)
-            append_row(space.queue, 0, pending, grid.set_bits, groups, edge * WIDTH)
-            pending += bit_count(groups)
+            pending = append_bits(space.queue, pending, grid.set_bits, groups, edge * WIDTH)
         for index in range(pending):
             number = at(space.queue, 0, index)
             stroke = _stroke(cast.outline, start + (number >> 3), grid, space.groups, number & 7)

@@ -43,8 +43,8 @@ _MAPS = HEIGHT, SECOND_WEIGHT, THIRD_WEIGHT
 Rays: TypeAlias = tuple[Lanes, ...]
 
 
-class Beam(NamedTuple):
-    """The rays from a packet to a light."""
+class Segments(NamedTuple):
+    """Where a beam's rays start and end."""
 
     start: Vector
     slack: Vector  # how far above the start the simplified mesh's version of the surface itself may lie
@@ -52,14 +52,14 @@ class Beam(NamedTuple):
 
 
 @formula
-def _seen_from(triangles: FloatTable, triangle: int, beam: Beam) -> tuple[Vector, Lanes, Mask]:
+def _seen_from(triangles: FloatTable, triangle: int, segments: Segments) -> tuple[Vector, Lanes, Mask]:
     """Return the ray start's height above a triangle and its two weights, signed to make the height positive.
 
     Also return that sign, and the lanes in which the triangle is not the start's own surface.
     """
-    height, second, third = (affine(triangles, triangle, column, beam.start) for column in _MAPS)
+    height, second, third = (affine(triangles, triangle, column, segments.start) for column in _MAPS)
     sign = select(height > 0.0, 1.0, -1.0)
-    apart = height * (height + dot(vector_at(triangles, triangle, HEIGHT), beam.slack)) >= 0.0
+    apart = height * (height + dot(vector_at(triangles, triangle, HEIGHT), segments.slack)) >= 0.0
     return (abs(height), second * sign, third * sign), sign, apart
 
 
@@ -75,10 +75,10 @@ def _weights(start: Vector, sign: Lanes, end: Vector, is_point: bool = True) -> 
 
 @formula
 def hit_pixel(
-    triangles: FloatTable, triangle: int, beam: Beam, ends: tuple[Vector, Vector], before: Rays
+    triangles: FloatTable, triangle: int, segments: Segments, ends: tuple[Vector, Vector], before: Rays
 ) -> Rays:
     """Test a pair of rays against a triangle, and return their new state."""
-    (start, sign, apart), rays = _seen_from(triangles, triangle, beam), []
+    (start, sign, apart), rays = _seen_from(triangles, triangle, segments), []
     for end, free in zip(ends, before, strict=True):
         there = tuple(affine(triangles, triangle, column, end) for column in _MAPS)
         beyond = select(apart, -sign * there[0], -1.0)
@@ -97,7 +97,7 @@ def light_as_lanes(light: Emitter) -> tuple[Lanes, ...]:
 def note_triangle(
     triangles: FloatTable,
     triangle: int,
-    beam: Beam,
+    segments: Segments,
     light: tuple[Lanes, ...],
     is_square: bool,
     noted: FloatTable,
@@ -107,7 +107,7 @@ def note_triangle(
 
     Return the lanes for which the triangle may hide some of the light.
     """
-    start, sign, possible = _seen_from(triangles, triangle, beam)
+    start, sign, possible = _seen_from(triangles, triangle, segments)
     mapped = [
         dot(vector_at(triangles, triangle, i), light) + at(triangles, triangle, i + 3) * light[3]
         for i in _MAPS

@@ -126,7 +126,9 @@ def _net_exits(corners: Floats, points: Floats, direction: Floats) -> NDArray[np
     order, places, blocks = np.argsort(points @ across), corners @ across, np.arange(0, len(corners), WIDTH)
     ends = [np.minimum.reduceat(places.min(axis=1), blocks), np.maximum.reduceat(places.max(axis=1), blocks)]
     runs, exits = np.searchsorted(points[order] @ across, ends).astype(np.int64), zeros(len(points), WIDTH)
-    _count_exits(in_blocks(np.column_stack([maps, np.sign(slope)])), points[order].astype(np.float32), runs, exits)
+    _count_exits(
+        in_blocks(np.column_stack([maps, np.sign(slope)])), points[order].astype(np.float32), runs, exits
+    )
     return exits.sum(axis=1)[np.argsort(order)]
 
 
@@ -144,4 +146,6 @@ def _exits(triangles: FloatTable, block: int, start: Vector) -> Lanes:
 def _count_exits(triangles: FloatTable, points: FloatTable, runs: Indices, exits: FloatTable) -> None:
     for block in range(len(triangles)):
         for point in range(at(runs, 0, block), at(runs, 1, block)):
-            store(exits, point, 0, load(exits, point, 0) + _exits(triangles, block, vector_at(points, point, 0)))
+            store(
+                exits, point, 0, load(exits, point, 0) + _exits(triangles, block, vector_at(points, point, 0))
+            )

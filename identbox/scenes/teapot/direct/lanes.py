@@ -140,7 +140,7 @@ def ramp() -> Lanes:
 
 @formula
 def select(condition: Any, where_true: Any, where_false: Any) -> Any:
-    """Choose between two values lane by lane, or between two numbers or tables if the condition is a scalar."""
+    """Choose between two values lane by lane, or as wholes if the condition is a scalar."""
     a, b = pack(where_true), pack(where_false)
     if LANES in (a.kind, b.kind) or condition.kind == MASK:
         return Value(LANES, builder().select(condition.code, floats(where_true), floats(where_false)))

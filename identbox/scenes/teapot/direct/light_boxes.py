@@ -80,7 +80,7 @@ def new_boxes(leaves: int) -> LightBoxes:
 
 
 @formula
-def light_keys(frames: FloatTable, light: int, point: Vector) -> tuple[tuple[Lanes, ...], Lanes]:
+def _keys(frames: FloatTable, light: int, point: Vector) -> tuple[tuple[Lanes, ...], Lanes]:
     """Return a point's five keys and its depth. The keys are meaningless unless the depth is positive."""
     p, q, depth, one = (affine(frames, light, column, point) for column in (_P, _Q, _DEPTH, _ONE))
     per_depth = 1.0 / depth
@@ -88,11 +88,10 @@ def light_keys(frames: FloatTable, light: int, point: Vector) -> tuple[tuple[Lan
 
 
 @formula
-def max_keys(keys: tuple[Lanes, ...], chosen: Mask) -> Lanes:
-    """Return lanes in which lane i is the maximum of key i over the chosen lanes."""
-    return reduce_each(
-        maximum, [select(chosen, key, -np.inf) for key in keys] + [lanes(0.0)] * (WIDTH - KEYS)
-    )
+def min_keys(fitted: LightBoxes, light: int, points: Vector, chosen: Mask) -> Lanes:
+    """Return lanes in which lane i is the smallest key i among the chosen points."""
+    keys = [select(chosen, key, np.inf) for key in _keys(fitted.frames, light, points)[0]]
+    return reduce_each(minimum, keys + [lanes(0.0)] * (WIDTH - KEYS))
 
 
 @formula
@@ -142,7 +141,7 @@ def _set_frame(fitted: LightBoxes, light: int) -> None:
 
 @formula
 def _triangle_keys(corners: list[Vector], frames: FloatTable, light: int) -> tuple[Lanes, ...]:
-    keys, (a, b, c) = zip(*(light_keys(frames, light, corner) for corner in corners), strict=True)
+    keys, (a, b, c) = zip(*(_keys(frames, light, corner) for corner in corners), strict=True)
     # A triangle through the light's plane may shade anything, and one behind it nothing.
     before = minimum(minimum(a, b), c) > 0.0
     otherwise = select(maximum(maximum(a, b), c) > 0.0, np.inf, -np.inf)

@@ -21,6 +21,7 @@ from identbox.scenes.teapot.direct.lanes import (
     Lanes,
     Mask,
     VectorType,
+    bit_count,
     fence,
     floats,
     has_sign,
@@ -65,7 +66,7 @@ def in_blocks(records: NDArray[Any]) -> FloatTable:
 def set_bits() -> IntTable:
     """Return a table whose row i lists the bits that are set in i.
 
-    With `append_row`, it queues the lanes of a mask without a branch.
+    With `append_bits`, it queues the lanes of a mask without a branch.
     """
     table = zeros(2**WIDTH, WIDTH, np.int32)
     table[:] = np.argsort(~np.arange(2**WIDTH)[:, None] >> np.arange(WIDTH) & 1, axis=1, kind="stable")
@@ -167,7 +168,9 @@ def _view(kind: Any, start: Any, rows: Any, width: Any) -> Any:
     """Return a table of the given Numba type on existing memory."""
     view, size = context().make_array(kind)(context(), builder()), width.type(kind.dtype.bitwidth // 8)
     start, strides = builder().bitcast(start, view.data.type), [builder().mul(width, size), size]
-    context().populate_array(view, data=start, shape=[rows, width], strides=strides, itemsize=size, meminfo=None)
+    context().populate_array(
+        view, data=start, shape=[rows, width], strides=strides, itemsize=size, meminfo=None
+    )
     return Value(kind, view._getvalue())
 
 
@@ -190,7 +193,7 @@ def flat(table: Any) -> FloatTable:
     return _view(table.kind, first, rows.type(1), builder().mul(rows, width))
 
 
-def as_bytes(table: FloatTable) -> NDArray[np.uint8]:
+def as_bytes(table: Any) -> NDArray[np.uint8]:
     """Return the bytes of a table's rows. Only formulas can call this."""
     first, rows, width = _fields(table)
     return _view(table.kind.copy(dtype=types.uint8), first, rows, builder().mul(width, width.type(4)))
@@ -256,6 +259,16 @@ def append_row(
     """Set `queue[queue_row, end : end + count] = lists[row, :count] + base`."""
     listed = _read(lists, row, 0, ir.VectorType(ir.IntType(32), count))
     _write(queue, queue_row, end, builder().add(listed, repeat(cast(base, types.int32), count)))
+
+
+@formula
+def append_bits(queue: IntTable, end: int, lists: IntTable, chosen: int, first: int) -> int:
+    """Append `first` + i to a queue of one row for each bit i of a byte, and return the queue's new end.
+
+    `lists` is `set_bits()`. Eight numbers are written in any case.
+    """
+    append_row(queue, 0, end, lists, chosen, first)
+    return end + bit_count(chosen)
 
 
 @formula

@@ -1,34 +1,46 @@
 """Shadows on objects: sixteen rays from each pixel to each light, in pairs to opposite points of it.
 
-A packet's rays to a light form a beam, which finds its triangles as one. Each triangle that it finds is
-tested against eight rays at once. A ray that starts outside a solid mesh must enter it, so unless it may pass
-a hole, it is tested only against the triangles that face away from the light.
+A ray that starts outside a solid mesh must enter it, so it is tested only against the triangles that face
+away from the light. That does not hold if the camera sees its start through a hole, or if it may pass one.
 Everything here is in the space of one object, the caster.
 """
 
-import math
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from identbox.scenes.teapot.direct.beams import (
+    WAITING,
+    Beam,
+    Beams,
+    add_beam,
+    beam_at,
+    find_triangles,
+    new_beams,
+    start_of,
+)
 from identbox.scenes.teapot.direct.compiler import inline, subroutine
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.geometry import Caster
-from identbox.scenes.teapot.direct.hits import Beam, Rays, hit_lane, hit_pixel, light_as_lanes, note_triangle
+from identbox.scenes.teapot.direct.hits import (
+    Rays,
+    Segments,
+    hit_lane,
+    hit_pixel,
+    light_as_lanes,
+    note_triangle,
+)
 from identbox.scenes.teapot.direct.holes import height_over, shows_through
 from identbox.scenes.teapot.direct.lanes import (
     ALL_LANES,
     WIDTH,
     Lanes,
-    bit_count,
     bits,
     every_bit,
     filled_bytes,
     get_lane,
     has_sign,
-    intersection,
     lanes,
     lowest_bit,
     minimum,
@@ -38,27 +50,18 @@ from identbox.scenes.teapot.direct.lanes import (
     to_mask,
     union,
 )
-from identbox.scenes.teapot.direct.leaves import PAGE
 from identbox.scenes.teapot.direct.light_boxes import (
-    KEYS,
     LightBoxes,
-    leaves_above,
-    light_keys,
-    max_keys,
-    set_rows,
-    triangles_above,
 )
 from identbox.scenes.teapot.direct.lights import AREA, LIGHTS, emitter, point_on
 from identbox.scenes.teapot.direct.memory import (
     FloatTable,
     IntTable,
     add_bits,
-    append_row,
-    as_bytes,
+    append_bits,
     at,
     load,
     put,
-    set_bits,
     store,
     zeros,
 )
@@ -87,7 +90,6 @@ from identbox.scenes.teapot.direct.vectors import (
     dot,
     load_vector,
     scale,
-    store_vector,
     translation,
     zero,
 )
@@ -99,32 +101,15 @@ _SLACK = 0.7
 # Cycles' default Geometry Offset: at lower cosines, rays start from the smooth surface.
 _TERMINATOR = 0.1
 
-# Beams are traced once at least this many are waiting. Each lane of a packet can add one for each light.
-_WAITING = 32
-_MAX_BEAMS = _WAITING + LIGHTS * WIDTH
-# Columns of `beams`. _GROUP has a bit for each of the beam's lanes, and _BOTH_SIDES is as in `leaves_above`.
-# The beam's triangles end at _END in `found`, or it has none.
-_PACKET, _LIGHT, _GROUP, _BOTH_SIDES, _END, _BEAM_COLUMNS = 0, 1, 2, 3, 4, 8
-# Columns of `starts`: where the rays start, the keys that a triangle must exceed to matter, their rows among
-# the sets of leaves, and the beam's horizon.
-_START, _KEYS, _SET_ROWS, _HORIZON, _START_COLUMNS = (field * WIDTH for field in (0, 3, 4, 5, 6))
-# An entry of `filled` or `leaves` has a beam in its high bits, and one of its bytes or leaves in the others.
-_BEAM_SHIFT = 24
 # A block tests up to this many triangles before it looks whether any ray is left.
 _NOTED = 8
+_ALL_RAYS = 2 ** (2 * PAIRS) - 1
 
 
 class Workspace(NamedTuple):
-    """Scratch tables for `trace`. The first three have a row for each waiting beam."""
+    """Scratch tables for `trace`."""
 
-    beams: IntTable
-    starts: FloatTable
-    sets: FloatTable  # of the leaves that a beam may meet
-    # Queues: the bytes of `sets` that are not zero, their leaves, and the triangles that were found in those.
-    filled: IntTable
-    leaves: IntTable
-    found: IntTable
-    set_bits: IntTable
+    beams: Beams
     horizons: FloatTable  # a row for each packet
     noted: FloatTable  # a row for each triangle that a block tests: see `note_triangle`
     pairs: IntTable  # a queue: eight times a row of `noted`, plus a lane
@@ -132,18 +117,8 @@ class Workspace(NamedTuple):
 
 def new_workspace(packets: int, max_leaves: int) -> Workspace:
     """Allocate the scratch tables for a batch of `packets` packets and the largest mesh."""
-    sets = zeros(_MAX_BEAMS, math.ceil(max_leaves / PAGE) * WIDTH)
-    lengths = (math.ceil(max_leaves / 8), max_leaves, max_leaves * WIDTH)
-    return Workspace(
-        zeros(_MAX_BEAMS, _BEAM_COLUMNS, np.int32),
-        zeros(_MAX_BEAMS, _START_COLUMNS),
-        sets,
-        *(zeros(1, _MAX_BEAMS * length + WIDTH, np.int32) for length in lengths),
-        set_bits(),
-        zeros(packets, WIDTH),
-        zeros(_NOTED, 9 * WIDTH),
-        zeros(1, (_NOTED + 1) * WIDTH, np.int32),
-    )
+    pairs = zeros(1, (_NOTED + 1) * WIDTH, np.int32)
+    return Workspace(new_beams(max_leaves), zeros(packets, WIDTH), zeros(_NOTED, 9 * WIDTH), pairs)
 
 
 @formula
@@ -196,165 +171,117 @@ def _close_lanes(position: Vector, pending: int, span: float) -> int:
 
 
 @formula
-def _add_beam(space: Workspace, row: int, beam: tuple[int, ...], start: Vector, horizon: Lanes) -> None:
-    for column, value in zip((_PACKET, _LIGHT, _GROUP, _BOTH_SIDES, _END), (*beam, 0), strict=True):
-        put(space.beams, row, column, value)
-    store_vector(space.starts, row, _START, start)
-    store(space.starts, row, _HORIZON, horizon)
-
-
-@formula
-def _find_keys(fitted: LightBoxes, space: Workspace, beam: int) -> None:
-    light = at(space.beams, beam, _LIGHT)
-    keys, _ = light_keys(fitted.frames, light, load_vector(space.starts, beam, _START))
-    minima = -max_keys(tuple(-key for key in keys), to_mask(at(space.beams, beam, _GROUP)))
-    store(space.starts, beam, _KEYS, minima)
-    store(space.starts, beam, _SET_ROWS, set_rows(fitted, light, minima))
-
-
-@formula
-def _queue_bytes(fitted: LightBoxes, space: Workspace, beam: int, page: int, end: int) -> int:
-    """Find a page of the leaves that a beam may meet, queue its filled bytes, and return the queue's end."""
-    rows = [to_int(at(space.starts, beam, _SET_ROWS + key)) for key in range(KEYS)]
-    leaves = leaves_above(
-        fitted, at(space.beams, beam, _LIGHT), rows, at(space.beams, beam, _BOTH_SIDES), page
-    )
-    leaves = intersection(leaves, load(space.starts, beam, _HORIZON))
-    store(space.sets, beam, page * WIDTH, leaves)
-    for first in range(0, PAGE // 8, WIDTH):
-        chosen = filled_bytes(leaves) >> first & ALL_LANES
-        end = _queue(space, space.filled, end, chosen, (beam << _BEAM_SHIFT) + page * (PAGE // 8) + first)
-    return end
-
-
-@formula
-def _queue(space: Workspace, queue: IntTable, end: int, chosen: int, first: int) -> int:
-    """Append `first` + i to a queue for each bit i of the byte `chosen`, and return its new end."""
-    append_row(queue, 0, end, space.set_bits, chosen, first)
-    return end + bit_count(chosen)
-
-
-@formula
-def _queue_leaves(space: Workspace, index: int, end: int) -> int:
-    entry = at(space.filled, 0, index)
-    beam, byte = entry >> _BEAM_SHIFT, entry & 2**_BEAM_SHIFT - 1
-    return _queue(space, space.leaves, end, at(as_bytes(space.sets), beam, byte), entry + 7 * byte)
-
-
-@formula
-def _queue_triangles(fitted: LightBoxes, space: Workspace, index: int, end: int) -> int:
-    entry = at(space.leaves, 0, index)
-    beam, leaf = entry >> _BEAM_SHIFT, entry & 2**_BEAM_SHIFT - 1
-    keys = [lanes(at(space.starts, beam, _KEYS + key)) for key in range(KEYS)]
-    light, both_sides = at(space.beams, beam, _LIGHT), at(space.beams, beam, _BOTH_SIDES)
-    end = _queue(
-        space, space.found, end, triangles_above(fitted, light, keys, both_sides, leaf), leaf * WIDTH
-    )
-    put(space.beams, beam, _END, end)
-    return end
-
-
-@formula
 def _free_lanes(rays: Rays, group: int) -> int:
     """Return the lanes of a group in which some ray is free."""
     return bits(has_sign(reduce(union, rays))) & group
 
 
 @formula
-def _mark(batch: Batch, packet: int, light: int, shadowed: int, dark: int) -> None:
+def _mark(batch: Batch, beam: Beam, shadowed: int, dark: int) -> None:
+    packet, light = beam.packet, beam.light
     set_lanes(batch, packet, SHADOWED, light, lanes_for(batch, packet, SHADOWED, light) | shadowed)
     set_lanes(batch, packet, LIT, light, lanes_for(batch, packet, LIT, light) & ~dark)
 
 
 @formula
-def _mark_pixel(batch: Batch, packet: int, light: int, rays: Rays, group: int) -> None:
+def _mark_pixel(batch: Batch, beam: Beam, rays: Rays) -> None:
     added = select(has_sign(rays[0]), 0.0, 1.0) + select(has_sign(rays[1]), 0.0, 2.0**PAIRS)
-    blocked = add_bits(batch.blocked, packet, light * WIDTH, select(to_mask(group), added, 0.0))
-    _mark(batch, packet, light, bits(blocked > 0.0), bits(blocked > 2.0**PAIRS))
+    blocked = add_bits(
+        batch.blocked, beam.packet, beam.light * WIDTH, select(to_mask(beam.group), added, 0.0)
+    )
+    _mark(batch, beam, bits(blocked > 0.0), bits(blocked > 2.0**PAIRS))
 
 
 @formula
-def _test_lane(batch: Batch, packet: int, light: int, first_pixel: int, space: Workspace, index: int) -> int:
+def _test_lane(batch: Batch, beam: Beam, first_pixel: int, space: Workspace, index: int) -> None:
     pair = at(space.pairs, 0, index)
     lane = pair & WIDTH - 1
-    hits = hit_lane(space.noted, pair >> 3, lane, *place_on_light(batch, first_pixel + lane, light))
-    blocked = at(batch.blocked, packet, light * WIDTH + lane) | hits
-    put(batch.blocked, packet, light * WIDTH + lane, blocked)
-    return blocked
+    hits = hit_lane(space.noted, pair >> 3, lane, *place_on_light(batch, first_pixel + lane, beam.light))
+    column = beam.light * WIDTH + lane
+    put(batch.blocked, beam.packet, column, at(batch.blocked, beam.packet, column) | hits)
 
 
 @formula
-def _beam(batch: Batch, fitted: LightBoxes, space: Workspace, row: int, error: float) -> Beam:
-    flat = load_vector(batch.points, at(space.beams, row, _PACKET), FLAT_NORMAL)
-    light = emitter(fitted.lights, at(space.beams, row, _LIGHT), zero())
-    return Beam(load_vector(space.starts, row, _START), scale(flat, lanes(error)), light)
-
-
-@formula
-def _describe(space: Workspace, row: int) -> tuple[int, ...]:
-    return tuple(at(space.beams, row, column) for column in (_PACKET, _LIGHT, _GROUP, _END))
+def _segments(batch: Batch, lights: FloatTable, beams: Beams, row: int, slack: float) -> Segments:
+    beam = beam_at(beams, row)
+    flat = load_vector(batch.points, beam.packet, FLAT_NORMAL)
+    return Segments(start_of(beams, row), scale(flat, lanes(slack)), emitter(lights, beam.light, zero()))
 
 
 @inline
 def _test_pixel(
-    batch: Batch, beam: Beam, triangles: FloatTable, space: Workspace, row: int, first: int
+    batch: Batch, beam: Beam, segments: Segments, triangles: FloatTable, found: IntTable, first: int
 ) -> None:
     """Test a pixel's rays against the triangles that its beam has found, from `first` on."""
-    packet, light, group, end = _describe(space, row)
-    x, y = place_on_light(batch, ray_rows(batch, packet)[0], light)
-    ends, rays = (point_on(beam.light, x, y), point_on(beam.light, -x, -y)), (lanes(-1.0), lanes(-1.0))
-    for each in range(first, end):
-        rays = hit_pixel(triangles, at(space.found, 0, each), beam, ends, rays)
-        if not _free_lanes(rays, group):
+    x, y = place_on_light(batch, ray_rows(batch, beam.packet)[0], beam.light)
+    ends, rays = (
+        (point_on(segments.light, x, y), point_on(segments.light, -x, -y)),
+        (lanes(-1.0), lanes(-1.0)),
+    )
+    for each in range(first, beam.end):
+        rays = hit_pixel(triangles, at(found, 0, each), segments, ends, rays)
+        if not _free_lanes(rays, beam.group):
             break
-    _mark_pixel(batch, packet, light, rays, group)
+    _mark_pixel(batch, beam, rays)
 
 
 @inline
 def _test_block(
-    batch: Batch, beam: Beam, triangles: FloatTable, space: Workspace, row: int, first: int
+    batch: Batch, beam: Beam, segments: Segments, triangles: FloatTable, space: Workspace, first: int
 ) -> None:
     """Test a block's rays against the triangles that its beam has found, from `first` on."""
-    packet, light, group, end = _describe(space, row)
-    first_pixel, as_lanes = ray_rows(batch, packet)[0] - BLOCK_RAYS, light_as_lanes(beam.light)
-    free, blocked = group, lanes(0.0)
-    for start in range(first, end, _NOTED):
+    first_pixel, light = ray_rows(batch, beam.packet)[0] - BLOCK_RAYS, light_as_lanes(segments.light)
+    free, blocked = beam.group, lanes(0.0)
+    for start in range(first, beam.end, _NOTED):
         queued = 0
-        for each in range(minimum(_NOTED, end - start)):
-            triangle = at(space.found, 0, start + each)
-            near = note_triangle(triangles, triangle, beam, as_lanes, light == AREA, space.noted, each) & free
-            queued = _queue(space, space.pairs, queued, near, each * WIDTH)
+        for each in range(minimum(_NOTED, beam.end - start)):
+            triangle = at(space.beams.found, 0, start + each)
+            near = note_triangle(triangles, triangle, segments, light, beam.light == AREA, space.noted, each)
+            queued = append_bits(space.pairs, queued, space.beams.set_bits, near & free, each * WIDTH)
         for index in range(queued):
-            _test_lane(batch, packet, light, first_pixel, space, index)
-        blocked = add_bits(batch.blocked, packet, light * WIDTH, lanes(0.0))
-        free &= bits(blocked < 2.0 ** (2 * PAIRS) - 1)
+            _test_lane(batch, beam, first_pixel, space, index)
+        blocked = add_bits(batch.blocked, beam.packet, beam.light * WIDTH, lanes(0.0))
+        free &= bits(blocked < _ALL_RAYS)
         if not free:
             break
-    _mark(batch, packet, light, bits(blocked > 0.0), group & ~free)
+    _mark(batch, beam, bits(blocked > 0.0), beam.group & ~free)
 
 
 @inline
-def _trace_beams(
-    batch: Batch, mesh: Caster, fitted: LightBoxes, error: float, space: Workspace, count: int
-) -> None:
-    for row in range(count):
-        _find_keys(fitted, space, row)
-    filled = leaves = found = first = 0
-    for row in range(count):
-        for page in range(mesh.pages):
-            filled = _queue_bytes(fitted, space, row, page, filled)
-    for index in range(filled):
-        leaves = _queue_leaves(space, index, leaves)
-    for index in range(leaves):
-        found = _queue_triangles(fitted, space, index, found)
-    for row in range(count):
-        if at(space.beams, row, _END) > first:
-            beam = _beam(batch, fitted, space, row, error)
-            if batch.are_blocks:
-                _test_block(batch, beam, mesh.triangles, space, row, first)
-            else:
-                _test_pixel(batch, beam, mesh.triangles, space, row, first)
-            first = at(space.beams, row, _END)
+def _add_beams(
+    batch: Batch,
+    packet: int,
+    view: MeshView,
+    lights: FloatTable,
+    holes: int,
+    span: float,
+    space: Workspace,
+    count: int,
+) -> int:
+    """Add a packet's beams to the `count` that wait, and return their new number.
+
+    `holes` has a byte for each light and then one for the camera, with the holes that it may see through.
+    It is negative if rays are to be tested against all triangles.
+    """
+    position, inside = load_vector(batch.points, packet, POSITION), ALL_LANES
+    if holes >= 0:
+        inside = _through_holes(
+            view, holes >> LIGHTS * WIDTH, translation(view.from_screen), position, lanes(0.0)
+        )
+    for light in range(LIGHTS):
+        pending = lanes_for(batch, packet, LIT, light) & lanes_for(batch, packet, TRACED, light)
+        if not pending:
+            continue
+        start, unsure = _ray_starts(batch.points, packet, lights, light), inside
+        if holes >= 0:
+            centre, radius = _bounding_sphere(lights, light)
+            unsure |= _through_holes(view, holes >> light * WIDTH & ALL_LANES, position, centre, radius)
+        while pending:
+            group = _close_lanes(position, pending, span)
+            beam = Beam(packet, light, group, ALL_LANES * (group & unsure != 0), 0)
+            add_beam(space.beams, count, beam, start, load(space.horizons, packet, 0))
+            pending, count = pending & ~group, count + 1
+    return count
 
 
 @subroutine
@@ -376,37 +303,26 @@ def trace(
         if at(batch.packets, packet, LIT) & at(batch.packets, packet, TRACED):
             horizon = _merge_horizons(batch.points, packet, mesh) if is_own else every_bit()
         store(space.horizons, packet, 0, horizon)
-    eye, waiting, towards_lights = translation(view.from_screen), 0, 0
-    towards_eye = _holes_towards(view, eye, 1.0, lanes(0.0))
-    for light in range(LIGHTS):
-        centre, radius = _bounding_sphere(fitted.lights, light)
-        towards_lights |= _holes_towards(view, centre, -1.0, radius) << light * WIDTH
+    holes, waiting = -1, 0
+    if is_own & view.is_solid:
+        holes = _holes_towards(view, translation(view.from_screen), 1.0, lanes(0.0)) << LIGHTS * WIDTH
+        for light in range(LIGHTS):
+            centre, radius = _bounding_sphere(fitted.lights, light)
+            holes |= _holes_towards(view, centre, -1.0, radius) << light * WIDTH
     for packet in range(len(batch.packets)):
-        horizon = load(space.horizons, packet, 0)
-        if filled_bytes(horizon):
-            position, inside = load_vector(batch.points, packet, POSITION), ALL_LANES
-            if is_own & view.is_solid:
-                inside = _through_holes(view, towards_eye, eye, position, lanes(0.0))
-            for light in range(LIGHTS):
-                pending = lanes_for(batch, packet, LIT, light) & lanes_for(batch, packet, TRACED, light)
-                if not pending:
-                    continue
-                start, holes = (
-                    _ray_starts(batch.points, packet, fitted.lights, light),
-                    towards_lights >> light * WIDTH & ALL_LANES,
-                )
-                centre, radius = _bounding_sphere(fitted.lights, light)
-                unsure = inside | _through_holes(view, holes, position, centre, radius)
-                while pending:
-                    group = _close_lanes(position, pending, span)
-                    _add_beam(
-                        space,
-                        waiting,
-                        (packet, light, group, ALL_LANES * (group & unsure != 0)),
-                        start,
-                        horizon,
-                    )
-                    pending, waiting = pending & ~group, waiting + 1
-        if (waiting >= _WAITING) | (packet == len(batch.packets) - 1):
-            _trace_beams(batch, mesh, fitted, _SLACK * mesh.error * is_own, space, waiting)
-            waiting = 0
+        if filled_bytes(load(space.horizons, packet, 0)):
+            waiting = _add_beams(batch, packet, view, fitted.lights, holes, span, space, waiting)
+        if (waiting < WAITING) & (packet < len(batch.packets) - 1):
+            continue
+        find_triangles(fitted, mesh.pages, space.beams, waiting)
+        first = 0
+        for row in range(waiting):
+            beam = beam_at(space.beams, row)
+            if beam.end > first:
+                segments = _segments(batch, fitted.lights, space.beams, row, _SLACK * mesh.error * is_own)
+                if batch.are_blocks:
+                    _test_block(batch, beam, segments, mesh.triangles, space, first)
+                else:
+                    _test_pixel(batch, beam, segments, mesh.triangles, space.beams.found, first)
+                first = beam.end
+        waiting = 0

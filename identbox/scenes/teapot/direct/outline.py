@@ -21,7 +21,16 @@ from identbox.scenes.teapot.direct.lanes import (
     select,
     to_mask,
 )
-from identbox.scenes.teapot.direct.lights import SPOT, SUN, WIDTHS, Emitter, light_altitude, emitter, height_range, point_on
+from identbox.scenes.teapot.direct.lights import (
+    SPOT,
+    SUN,
+    WIDTHS,
+    Emitter,
+    emitter,
+    height_range,
+    light_altitude,
+    point_on,
+)
 from identbox.scenes.teapot.direct.memory import FloatTable, at, load, load_columns, store
 from identbox.scenes.teapot.direct.vectors import Vector, affine, dot, load_vector, vector_at, zero
 

@@ -28,7 +28,11 @@ def write_ground(inverse_depth: FloatTable, edges: FloatTable, depth: FloatTable
 
 @subroutine
 def write_object(
-    centres: Samples, triangle_ids: tuple[int, int], number: float, masks: NDArray[np.uint8], depth: FloatTable
+    centres: Samples,
+    triangle_ids: tuple[int, int],
+    number: float,
+    masks: NDArray[np.uint8],
+    depth: FloatTable,
 ) -> None:
     """Write an object's number and its depth into the pixels that show one of its triangles."""
     left, top, right, bottom = centres.window

@@ -68,7 +68,14 @@ class Outputs(NamedTuple):
 
 def shot_row(state: StageState, first_pose: int, end_pose: int) -> tuple[float, ...]:
     """Return an image's row of `shots`."""
-    return *state.spot_location, *state.spot_target, *state.spot_light, *state.ground_colour, first_pose, end_pose
+    return (
+        *state.spot_location,
+        *state.spot_target,
+        *state.spot_light,
+        *state.ground_colour,
+        first_pose,
+        end_pose,
+    )
 
 
 @formula
@@ -84,7 +91,8 @@ def _lines_of(table: NDArray, shot: int, camera: Camera) -> NDArray:
 @formula
 def _appearance(meshes: Geometry, slots: Slot, poses: Poses, index: int, spot: Vector) -> shading.Appearance:
     return shading.Appearance(
-        *item((slots.boxes.lights, slots.from_screen), index),
+        item(slots.boxes.lights, index),
+        item(slots.from_screen, index),
         item(meshes.box, mesh_of(poses, index)),
         numbers_at(poses, index, COLOUR),
         spot,
@@ -110,7 +118,9 @@ def _with_points(batch: Batch, points: FloatTable) -> Batch:
 
 
 @formula
-def _cast(buffers: GroundBuffers, slots: Slot, index: int, light: int, places: FloatTable) -> outline.ShadowCast:
+def _cast(
+    buffers: GroundBuffers, slots: Slot, index: int, light: int, places: FloatTable
+) -> outline.ShadowCast:
     own_lights, to_screen = item((slots.boxes.lights, slots.to_screen), index)
     return outline.ShadowCast(own_lights, light, places, to_screen, buffers.outline)
 
@@ -135,7 +145,9 @@ def draw(
     frame = 0, 0, camera.resolution, camera.resolution
     for shot in range(len(shots)):
         poses, spot_light = _poses_of(shots, shot, all_poses), triple_at(shots, shot, _SPOT_LIGHT)
-        lights.aim_spotlight(world, triple_at(shots, shot, _SPOT_LOCATION), triple_at(shots, shot, _SPOT_TARGET))
+        lights.aim_spotlight(
+            world, triple_at(shots, shot, _SPOT_LOCATION), triple_at(shots, shot, _SPOT_TARGET)
+        )
 
         # Place the objects.
         window, lowest = (0, 0, 0, 0), np.inf
@@ -164,12 +176,16 @@ def draw(
                 source = found.centres if are_blocks else samples.buffer
                 for start in range(0, count, BATCH):
                     batch = _batch(shades, are_blocks, start, count)
-                    surface.interpolate(batch, source, ids, triangles, appearance.from_screen, appearance.lights)
+                    surface.interpolate(
+                        batch, source, ids, triangles, appearance.from_screen, appearance.lights
+                    )
                     for caster in range(len(poses)):
                         if caster != i:
                             placement.fill_motion(poses, i, caster, shades.motion)
                             growth = appearance.size / at(poses, caster, SIZE)
-                            surface.move_points(len(batch.packets), batch.points, shades.motion, growth, shades.moved)
+                            surface.move_points(
+                                len(batch.packets), batch.points, shades.motion, growth, shades.moved
+                            )
                         object_shadows.trace(
                             _with_points(batch, select(caster == i, batch.points, shades.moved)),
                             item(meshes.caster, mesh_of(poses, caster)),
@@ -197,12 +213,17 @@ def draw(
             ground_shadows.grid_step(world.rounded, SPOT, lowest, camera.ground_scale),
         )
         for light in range(LIGHTS):
-            grid = ground_shadows.with_step(grounds.grid, grounds.samples[light], steps[light], camera.resolution)
+            grid = ground_shadows.with_step(
+                grounds.grid, grounds.samples[light], steps[light], camera.resolution
+            )
             for i in range(len(poses)):
                 mesh = item(meshes.ground_casters[light], mesh_of(poses, i))
                 cast = _cast(grounds, slots, i, light, grounds.places[light])
                 edges = outline.find_outline(mesh.edge_blocks, cast)
-                heights, error = (at(poses, i, LOWEST), at(poses, i, HIGHEST)), mesh.error * at(poses, i, SIZE)
+                heights, error = (
+                    (at(poses, i, LOWEST), at(poses, i, HIGHEST)),
+                    mesh.error * at(poses, i, SIZE),
+                )
                 if outline.may_be_cut(world.rounded, light, heights, error):
                     edges = outline.add_cuts(mesh, cast, edges)
                 ground_shadows.project_outline(cast, edges, grid, grounds.space)

@@ -1,6 +1,5 @@
 """The objects as they are placed in one image, with the camera and the lights in each one's own space."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.geometry import Geometry
 from identbox.scenes.teapot.direct.lanes import maximum, minimum, to_int
 from identbox.scenes.teapot.direct.light_boxes import LightBoxes
-from identbox.scenes.teapot.direct.lights import AXIS, CENTRE, LIGHT_ROWS, LIGHTS
+from identbox.scenes.teapot.direct.lights import AXIS, CENTRE, LIGHT_ROWS
 from identbox.scenes.teapot.direct.memory import FloatTable, at, put_row, zeros
 from identbox.scenes.teapot.direct.stacks import item, stack
 from identbox.scenes.teapot.direct.vectors import Vector, dot, numbers_at, scale, subtract
@@ -23,7 +22,7 @@ from identbox.scenes.teapot.state import ObjectState
 _GROUND = stage().ground.height
 
 # Columns of `poses`, which has a row for each object of an image. _TURN has the rows of its rotation matrix,
-# and NUMBER is its value in the masks. _IDS is the range of its triangles' numbers among those of all objects.
+# and NUMBER is its value in the masks. _IDS is the range of its triangles among those of all objects.
 _TURN, _LOCATION, COLOUR, SIZE, ROUGHNESS, IS_METAL, NUMBER, _MESH, _IDS = 0, 9, 12, 15, 16, 17, 18, 19, 20
 # These are filled in when the object is placed: its window, and bounds on its height above the ground.
 _WINDOW, LOWEST, HIGHEST, POSE_COLUMNS = 22, 26, 27, 28
@@ -87,11 +86,15 @@ def store_bounds(poses: Poses, index: int, bounds: tuple[raster.Window, tuple[fl
 def mesh_view(camera: Camera, meshes: Geometry, slots: Slot, poses: Poses, index: int) -> raster.MeshView:
     """Return an object's mesh, with the camera in its space."""
     mesh, away = mesh_of(poses, index), subtract(camera.location, numbers_at(poses, index, _LOCATION))
-    holes, reach = item(meshes.holes, mesh), item(meshes.radius, mesh) * at(poses, index, SIZE) + 2 * CLIP_START
+    holes, reach = (
+        item(meshes.holes, mesh),
+        item(meshes.radius, mesh) * at(poses, index, SIZE) + 2 * CLIP_START,
+    )
     return raster.MeshView(
         item(meshes.corner_blocks, mesh),
         holes.discs,
-        *item(slots[:2], index),
+        item(slots.to_screen, index),
+        item(slots.from_screen, index),
         triangle_ids(poses, index)[0],
         (holes.is_solid != 0) & (dot(away, away) > reach * reach),
     )
@@ -121,7 +124,9 @@ def fill_matrices(camera: Camera, poses: Poses, index: int, slot: Slot) -> None:
         along = [dot(slopes, axis) * at(poses, index, SIZE) for axis in _axes(poses, index)]
         put_row(slot.to_screen, row, 0, (*along, dot(slopes, numbers_at(poses, index, _LOCATION)) + offset))
     columns = zip(*(numbers_at(camera.inverse, row, 0, 4) for row in range(3)), strict=True)
-    _put_columns(slot.from_screen, [_into_object(poses, index, each, i == 3) for i, each in enumerate(columns)])
+    _put_columns(
+        slot.from_screen, [_into_object(poses, index, each, i == 3) for i, each in enumerate(columns)]
+    )
 
 
 @formula
@@ -137,5 +142,7 @@ def fill_light(world: NDArray[np.float64], light: int, poses: Poses, index: int,
 @formula
 def fill_motion(poses: Poses, source: int, target: int, motion: FloatTable) -> None:
     """Compute the matrix from one object's space to another's."""
-    axes = [_into_object(poses, target, scale(axis, at(poses, source, SIZE))) for axis in _axes(poses, source)]
+    axes = [
+        _into_object(poses, target, scale(axis, at(poses, source, SIZE))) for axis in _axes(poses, source)
+    ]
     _put_columns(motion, [*axes, _into_object(poses, target, numbers_at(poses, source, _LOCATION), True)])

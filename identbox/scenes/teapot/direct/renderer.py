@@ -77,7 +77,11 @@ class DirectRenderer:
                 run = list(group)
                 self._draw(viewpoint, run, pipeline.Outputs(images[done:], masks[done:], depth[done:]))
                 done += len(run) * size
-        arrays = {"images": images.reshape(lines, width, 3), "masks": masks, "depth": depth}
+        arrays: dict[str, NDArray] = {
+            "images": images.reshape(lines, width, 3),
+            "masks": masks,
+            "depth": depth,
+        }
         return {
             name: np.ascontiguousarray(array[:, :size]).reshape(len(factors), *wanted[name].shape)
             for name, array in arrays.items()
@@ -85,7 +89,8 @@ class DirectRenderer:
         }
 
     def _draw(self, viewpoint: Viewpoint, states: Sequence[StageState], out: pipeline.Outputs) -> None:
-        shots, poses = [], []
+        shots = []
+        poses: list[tuple[float, ...]] = []
         for state in states:
             first = len(poses)
             poses += self._poses(state)

@@ -45,7 +45,9 @@ class _Fans(NamedTuple):
     borders: Indices
 
 
-def simplify(points: Floats, indices: Indices, tolerances: Iterable[float]) -> list[tuple[Floats, Indices, float]]:
+def simplify(
+    points: Floats, indices: Indices, tolerances: Iterable[float]
+) -> list[tuple[Floats, Indices, float]]:
     """Return, for each tolerance, moved points, fewer triangles on them, and how far they may have moved."""
     planes = _planes(points, indices)
     return [_simplify(points, indices, *planes, tolerance) for tolerance in tolerances]

@@ -1,4 +1,4 @@
-"""Stacks: lists of named tuples, in a form that a kernel can index and whose type never depends on the length.
+"""Stacks: lists of named tuples that a kernel can index, and whose type does not depend on their length.
 
 A stack looks like one of its items, but each of its tables holds the rows of all items.
 """

@@ -8,21 +8,23 @@ import sys
 from pathlib import Path
 
 import numba
+import numpy as np
 import pytest
-from scenes.teapot.direct.stagings import Painter, cube, make_object, make_state
 from support import ROOT
 
 from identbox.scenes.teapot.direct import raster
+from identbox.scenes.teapot.direct.buffers import new_raster_buffers
 from identbox.scenes.teapot.direct.compiler import Kernel
 
 # One small kernel stands for all. Prints the first column that a point in column 21 can cover, and whether
 # the kernel came from the cache.
 PROBE = """
 import numpy as np
-from identbox.scenes.teapot.direct import raster
+from identbox.scenes.teapot.direct import compiler, raster
+bounds = compiler.Kernel(raster.bounds)
 boxes = np.repeat(np.float32([[21, 9, 1] * 2]), 8, axis=1)
-window, _ = raster.bounds(boxes, np.eye(4, dtype=np.float32), 64)
-print(window[0], len(raster.bounds.dispatcher.stats.cache_hits))
+window, _ = bounds(boxes, np.eye(4, dtype=np.float32), 64)
+print(window[0], len(bounds.dispatcher.stats.cache_hits))
 """
 
 
@@ -92,11 +94,12 @@ def test_compiling_leaves_numba_and_the_collector_as_they_were():
 
 def test_the_raster_has_no_masked_store():
     """They are very slow on AMD's processors, and LLVM makes them unasked."""
-    Painter(32, meshes=(cube(),))(make_state(make_object("teapot", (0, 0, 2))))
-    compiled = raster.rasterise.dispatcher
-    again = numba.njit(error_model="numpy")(compiled.py_func)  # a cached kernel has no listing
-    again.compile(compiled.signatures[0])
-    assert "maskmov" not in again.inspect_asm(compiled.signatures[0])
+    table, buffers = np.zeros((1, 4), np.float32), new_raster_buffers(8)
+    view = raster.MeshView(table, table, table, table, 0, True)
+    samples = raster.Samples(buffers.samples, buffers.offsets, (0, 0, 8, 8))
+    signature = tuple(map(numba.typeof, (view, samples, buffers.space)))
+    compiled = numba.njit(signature, error_model="numpy")(raster.rasterise)
+    assert "maskmov" not in compiled.inspect_asm(signature)
 
 
 def test_the_package_alone_does_not_load_numba():

@@ -21,7 +21,7 @@ from scenes.teapot.direct.stagings import (
 )
 
 from identbox.common.errors import InputError
-from identbox.scenes.teapot.direct import film, ground_shadows, raster
+from identbox.scenes.teapot.direct import pipeline, raster
 from identbox.scenes.teapot.direct.compiler import Kernel
 from identbox.scenes.teapot.direct.renderer import DirectRenderer
 from identbox.scenes.teapot.meshes import Mesh
@@ -149,25 +149,26 @@ def test_an_interrupted_image_does_not_mark_the_next(renderer, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    expected = renderer.observe(poses(1))
+    expected = DirectRenderer(TeapotScene()).observe(-poses(1))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(ground_shadows, "sum_layers", interrupt)
+        patch.setattr(pipeline, "draw", interrupt)
         renderer.observe(-poses(1))
-    np.testing.assert_equal(renderer.observe(poses(1)), expected)
+    np.testing.assert_equal(renderer.observe(-poses(1)), expected)
 
 
-def test_an_image_that_is_interrupted_among_its_objects_does_not_mark_the_next(renderer, monkeypatch):
-    expected = renderer.observe(poses(1))
-    with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr(film, "expose_pixels", None)
-        renderer.observe(-poses(1))
-    np.testing.assert_equal(renderer.observe(poses(1)), expected)
-
-
-def test_a_long_batch_equals_single_rows():
-    renderer, factors = DirectRenderer(TeapotScene(32)), poses(70)
-    alone = [renderer.observe(row[None])["images"][0] for row in factors]
-    np.testing.assert_array_equal(renderer.observe(factors)["images"], alone)
+@pytest.mark.parametrize("objects", [1, 2])
+def test_a_long_batch_equals_single_rows(objects):
+    scene = TeapotScene(35, objects=objects, shapes=("teapot", "cube", "cone"), passes=("masks", "depth"))
+    random, names = np.random.default_rng(2), [factor.name for factor in scene.factors]
+    factors = random.uniform(-1, 1, (70, len(names)))
+    factors[:, [name.startswith("shape") for name in names]] = random.integers(3, size=(70, objects))
+    camera = np.array([name.startswith("camera") for name in names])
+    factors[:, camera] = random.choice([0, 0.5], (14, 1)).repeat(5, axis=0)  # runs of rows share a camera
+    factors[3::7, 0] = 1e9  # so that rows differ in their number of objects
+    together, renderer = DirectRenderer(scene).observe(factors), DirectRenderer(scene)
+    for row in reversed(range(len(factors))):
+        alone = renderer.observe(factors[row : row + 1])
+        np.testing.assert_equal(alone, {name: array[row : row + 1] for name, array in together.items()})
 
 
 def test_no_rows(renderer):
@@ -202,7 +203,7 @@ def test_refusals_name_the_cause(renderer):
 def test_the_bounds_checks_cover_lanes():
     one_short = np.zeros((1, 47), np.float32)
     with pytest.raises(IndexError):
-        raster.bounds(one_short, np.eye(4, dtype=np.float32), 64)
+        Kernel(raster.bounds)(one_short, np.eye(4, dtype=np.float32), 64)
 
 
 @pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="runs with bounds checks only")
@@ -228,5 +229,5 @@ def test_each_kernel_has_one_signature(monkeypatch):
     kernels = {
         value.dispatcher for module in modules for value in vars(module).values() if isinstance(value, Kernel)
     }
-    assert len(kernels) > 15
+    assert len(kernels) > 3
     assert {kernel.__name__: kernel.signatures for kernel in kernels if len(kernel.signatures) != 1} == {}
