@@ -105,9 +105,11 @@ def _appearance(meshes: Geometry, slots: Slot, poses: Poses, index: int, spot: V
 def _batch(buffers: ShadingBuffers, are_blocks: bool, start: int, count: int) -> Batch:
     """Return the batch that begins at `start`, among `count` blocks or pixels."""
     stop, found = minimum(start + BATCH, count), buffers.blocks
+    # The blocks' radiance is kept for later stages, whereas each batch of pixels overwrites the last.
+    radiance, skipped = select(are_blocks, found.radiance, buffers.batch.radiance), select(are_blocks, 0, start)
     return buffers.batch._replace(
         packets=take_rows(select(are_blocks, found.packets, buffers.pixels), start, stop),
-        radiance=select(are_blocks, take_rows(found.radiance, start, stop), buffers.batch.radiance),
+        radiance=take_rows(radiance, start - skipped, stop - skipped),
         are_blocks=are_blocks,
     )
 
