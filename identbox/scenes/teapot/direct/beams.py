@@ -62,7 +62,6 @@ class Beam(NamedTuple):
     packet: int
     light: int
     group: int  # a bit for each of its lanes
-    both_sides: int  # as in `leaves_above`
     end: int  # of its triangles in `found`, which follow those of the earlier beams; 0 if it has none
 
 
@@ -121,8 +120,8 @@ def _find_keys(fitted: LightBoxes, beams: Beams, row: int) -> None:
 @formula
 def _queue_bytes(fitted: LightBoxes, beams: Beams, row: int, page: int, end: int) -> int:
     """Find a page of the leaves that a beam may meet, queue its filled bytes, and return the queue's end."""
-    beam, rows = beam_at(beams, row), list(map(to_int, numbers_at(beams.starts, row, _SET_ROWS, KEYS)))
-    leaves = leaves_above(fitted, beam.light, rows, beam.both_sides, page)
+    rows = list(map(to_int, numbers_at(beams.starts, row, _SET_ROWS, KEYS)))
+    leaves = leaves_above(fitted, rows, page)
     leaves = intersection(leaves, load(beams.starts, row, _HORIZON))
     store(beams.sets, row, page * WIDTH, leaves)
     for first in range(0, PAGE // 8, WIDTH):
@@ -147,7 +146,7 @@ def _queue_triangles(fitted: LightBoxes, beams: Beams, index: int, end: int) -> 
     entry = at(beams.leaves, 0, index)
     row, leaf = entry >> _SHIFT, entry & 2**_SHIFT - 1
     beam, keys = beam_at(beams, row), list(map(lanes, numbers_at(beams.starts, row, _KEYS, KEYS)))
-    chosen = triangles_above(fitted, beam.light, keys, beam.both_sides, leaf)
+    chosen = triangles_above(fitted, beam.light, keys, leaf)
     end = append_bits(beams.found, end, beams.set_bits, chosen, leaf * WIDTH)
     put(beams.numbers, row, Beam._fields.index("end"), end)
     return end

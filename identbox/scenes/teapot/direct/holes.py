@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from identbox.scenes.teapot.direct.compiler import kernel
 from identbox.scenes.teapot.direct.formulas import formula
-from identbox.scenes.teapot.direct.lanes import WIDTH, Lanes, Mask, minimum, select, sqrt
+from identbox.scenes.teapot.direct.lanes import WIDTH, Lanes, minimum, select
 from identbox.scenes.teapot.direct.memory import FloatTable, at, in_blocks, load, store, zeros
-from identbox.scenes.teapot.direct.vectors import Vector, add_scaled, dot, load_vector, subtract, vector_at
+from identbox.scenes.teapot.direct.vectors import Vector, dot, load_vector, vector_at
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -65,23 +65,6 @@ def find_holes(points: Floats, indices: Indices) -> Holes:
     exposed = [hole for hole, counts in enumerate(before_holes) if not counts.all()]
     # A count is negative in front of a part that is inside out.
     return Holes(True, discs[exposed]) if layers.min() >= 0 else not_solid
-
-
-@formula
-def height_over(discs: FloatTable, hole: int, point: Vector) -> Lanes:
-    """Return how far a point lies in front of a hole's plane."""
-    return dot(subtract(point, vector_at(discs, hole, CENTRE)), vector_at(discs, hole, NORMAL))
-
-
-@formula
-def shows_through(discs: FloatTable, hole: int, eye: Vector, middle: Vector, radius: Lanes) -> Mask:
-    """Return whether an eye in front of a hole may see part of a sphere through it."""
-    height, eye_height = height_over(discs, hole, middle), height_over(discs, hole, eye)
-    ray, fall = subtract(middle, eye), eye_height - height
-    # The ray to the middle meets the hole's plane here. A slanted ray stretches the sphere's image on it.
-    miss = add_scaled(subtract(eye, vector_at(discs, hole, CENTRE)), ray, eye_height / fall)
-    limit = at(discs, hole, RADIUS) + radius * sqrt(dot(ray, ray)) * eye_height / (fall * (fall - radius))
-    return (eye_height > 0.0) & (height < radius) & ((dot(miss, miss) < limit * limit) | (fall < radius))
 
 
 def _borders(indices: Indices) -> list[list[int]] | None:

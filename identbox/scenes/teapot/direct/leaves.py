@@ -10,7 +10,7 @@ from identbox.scenes.teapot.direct.compiler import kernel
 from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.lanes import WIDTH, bits, maximum, to_int
 from identbox.scenes.teapot.direct.memory import FloatTable, add_to_set, zeros
-from identbox.scenes.teapot.direct.vectors import affine, load_vector
+from identbox.scenes.teapot.direct.vectors import Vector, affine, load_vector
 
 PAGE = 32 * WIDTH
 
@@ -70,8 +70,14 @@ def horizons(leaf_corners: FloatTable, planes: FloatTable) -> FloatTable:
 
 
 @formula
+def corners_of(leaf_corners: FloatTable, leaf: int) -> tuple[Vector, ...]:
+    """Return the three corners of a leaf's triangles."""
+    return tuple(load_vector(leaf_corners, leaf, 3 * i * WIDTH) for i in range(3))
+
+
+@formula
 def _is_above(leaf_corners: FloatTable, leaf: int, planes: FloatTable, plane: int) -> int:
-    a, b, c = (affine(planes, plane, 0, load_vector(leaf_corners, leaf, 3 * i * WIDTH)) for i in range(3))
+    a, b, c = (affine(planes, plane, 0, corner) for corner in corners_of(leaf_corners, leaf))
     return to_int(bits(maximum(maximum(a, b), c) > _FLAT) != 0)
 
 

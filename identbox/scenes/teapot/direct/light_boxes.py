@@ -14,7 +14,6 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from identbox.scenes.teapot.direct.compiler import subroutine
 from identbox.scenes.teapot.direct.formulas import formula
@@ -36,18 +35,15 @@ from identbox.scenes.teapot.direct.lanes import (
     to_int,
     union,
 )
-from identbox.scenes.teapot.direct.leaves import PAGE
-from identbox.scenes.teapot.direct.lights import LIGHT_ROWS, LIGHTS, emitter, height_range
-from identbox.scenes.teapot.direct.memory import FloatTable, add_to_set, at, load, put, store, zeros
+from identbox.scenes.teapot.direct.leaves import PAGE, corners_of
+from identbox.scenes.teapot.direct.lights import LIGHT_ROWS, LIGHTS, emitter
+from identbox.scenes.teapot.direct.memory import FloatTable, add_to_set, load, put, store, zeros
 from identbox.scenes.teapot.direct.vectors import (
     Vector,
     affine,
     clamp,
-    cross,
     dot,
-    load_vector,
     scale,
-    subtract,
     zero,
 )
 
@@ -58,8 +54,6 @@ _LEVELS = 32
 _P, _Q, _DEPTH, _ONE, _LOWEST, _PER_UNIT, _FRAME_COLUMNS = 0, 4, 8, 12, 16, 24, 32
 # Columns of `boxes`: lanes of a leaf's triangles for each key, then lanes of the leaf's own keys.
 _LEAF_KEYS, _BOX_COLUMNS = KEYS * WIDTH, (KEYS + 1) * WIDTH
-# A light's rows of `sets`: one for each key and level, then the leaves with a triangle that faces away.
-_FACING_AWAY, _SET_ROWS = KEYS * _LEVELS, KEYS * _LEVELS + 1
 
 
 class LightBoxes(NamedTuple):
@@ -68,15 +62,14 @@ class LightBoxes(NamedTuple):
     lights: FloatTable  # in the mesh's space
     frames: FloatTable  # a row for each light
     boxes: FloatTable  # row LIGHTS × leaf + light
-    facing_away: NDArray[np.uint8]  # [leaf, light]: its triangles that turn their backs to some of the light
-    sets: FloatTable
+    sets: FloatTable  # a row for each light, key and level
 
 
 def new_boxes(leaves: int) -> LightBoxes:
     """Allocate the tables for a mesh of up to `leaves` leaves."""
     frames, boxes = zeros(LIGHTS, _FRAME_COLUMNS), zeros(LIGHTS * leaves, _BOX_COLUMNS)
-    sets = zeros(LIGHTS * _SET_ROWS, math.ceil(leaves / PAGE) * WIDTH)
-    return LightBoxes(zeros(LIGHTS * LIGHT_ROWS, 3), frames, boxes, zeros(leaves, LIGHTS, np.uint8), sets)
+    sets = zeros(LIGHTS * KEYS * _LEVELS, math.ceil(leaves / PAGE) * WIDTH)
+    return LightBoxes(zeros(LIGHTS * LIGHT_ROWS, 3), frames, boxes, sets)
 
 
 @formula
@@ -98,24 +91,20 @@ def min_keys(fitted: LightBoxes, light: int, points: Vector, chosen: Mask) -> La
 def set_rows(fitted: LightBoxes, light: int, keys: Lanes) -> Lanes:
     """Return the row of `sets` for each key's level. Lane i is for key i."""
     levels = (keys - load(fitted.frames, light, _LOWEST)) * load(fitted.frames, light, _PER_UNIT)
-    return floor(clamp(levels, 0, _LEVELS - 1)) + (ramp() * _LEVELS + light * _SET_ROWS)
+    return floor(clamp(levels, 0, _LEVELS - 1)) + (ramp() * _LEVELS + light * KEYS * _LEVELS)
 
 
 @formula
-def leaves_above(fitted: LightBoxes, light: int, rows: list[int], both_sides: int, page: int) -> Lanes:
-    """Return a page of the leaves that are in each of five sets.
-
-    `both_sides` is ALL_LANES or 0. If it is 0, they must also have a triangle that faces away from the light.
-    """
-    sides = select(both_sides != 0, rows[0], light * _SET_ROWS + _FACING_AWAY)
-    return reduce(intersection, (load(fitted.sets, row, page * WIDTH) for row in (*rows, sides)))
+def leaves_above(fitted: LightBoxes, rows: list[int], page: int) -> Lanes:
+    """Return a page of the leaves that are in each of five sets."""
+    return reduce(intersection, (load(fitted.sets, row, page * WIDTH) for row in rows))
 
 
 @formula
-def triangles_above(fitted: LightBoxes, light: int, keys: list[Lanes], both_sides: int, leaf: int) -> int:
+def triangles_above(fitted: LightBoxes, light: int, keys: list[Lanes], leaf: int) -> int:
     """Return a bit for each triangle of a leaf in which every key exceeds the given one."""
     a, b, c, d, e = (load(fitted.boxes, LIGHTS * leaf + light, i * WIDTH) > key for i, key in enumerate(keys))
-    return bits(a & b & c & d & e) & (at(fitted.facing_away, leaf, light) | both_sides)
+    return bits(a & b & c & d & e)
 
 
 @formula
@@ -140,7 +129,7 @@ def _set_frame(fitted: LightBoxes, light: int) -> None:
 
 
 @formula
-def _triangle_keys(corners: list[Vector], frames: FloatTable, light: int) -> tuple[Lanes, ...]:
+def _triangle_keys(corners: tuple[Vector, ...], frames: FloatTable, light: int) -> tuple[Lanes, ...]:
     keys, (a, b, c) = zip(*(_keys(frames, light, corner) for corner in corners), strict=True)
     # A triangle through the light's plane may shade anything, and one behind it nothing.
     before = minimum(minimum(a, b), c) > 0.0
@@ -150,11 +139,8 @@ def _triangle_keys(corners: list[Vector], frames: FloatTable, light: int) -> tup
 
 @formula
 def _fit_leaf(mesh: Caster, leaf: int, fitted: LightBoxes, light: int) -> Lanes:
-    """Store the keys of a leaf's triangles and which way they face, and return the leaf's keys."""
-    a, b, c = corners = [load_vector(mesh.leaf_corners, leaf, 3 * i * WIDTH) for i in range(3)]
-    height, spread = height_range(emitter(fitted.lights, light, a), cross(subtract(b, a), subtract(c, a)))
-    put(fitted.facing_away, leaf, light, bits(height < spread))
-    keys = _triangle_keys(corners, fitted.frames, light)
+    """Store the keys of a leaf's triangles, and return the leaf's own."""
+    keys = _triangle_keys(corners_of(mesh.leaf_corners, leaf), fitted.frames, light)
     largest = reduce_each(maximum, [*keys, *[lanes(0.0)] * (WIDTH - KEYS)])
     for i, key in enumerate((*keys, largest)):
         store(fitted.boxes, LIGHTS * leaf + light, i * WIDTH, key)
@@ -166,8 +152,6 @@ def _enter_leaf(fitted: LightBoxes, leaf: int, light: int) -> None:
     rows = set_rows(fitted, light, load(fitted.boxes, LIGHTS * leaf + light, _LEAF_KEYS))
     for key in range(KEYS):
         add_to_set(fitted.sets, to_int(get_lane(rows, key)), leaf)
-    faces_away = to_int(at(fitted.facing_away, leaf, light) != 0)
-    add_to_set(fitted.sets, light * _SET_ROWS + _FACING_AWAY, leaf, faces_away)
 
 
 @subroutine
@@ -191,7 +175,7 @@ def fit_boxes(mesh: Caster, fitted: LightBoxes) -> None:
             _enter_leaf(fitted, leaf, light)
         for column in range(0, mesh.pages * WIDTH, WIDTH):
             for key in range(KEYS):
-                lowest, reached = light * _SET_ROWS + key * _LEVELS, lanes(0.0)
+                lowest, reached = light * KEYS * _LEVELS + key * _LEVELS, lanes(0.0)
                 for row in range(lowest + _LEVELS - 1, lowest - 1, -1):
                     reached = union(reached, load(sets, row, column))
                     store(sets, row, column, reached)

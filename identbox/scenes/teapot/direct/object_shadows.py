@@ -1,7 +1,5 @@
 """Shadows on objects: sixteen rays from each pixel to each light, in pairs to opposite points of it.
 
-A ray that starts outside a solid mesh must enter it, so it is tested only against the triangles that face
-away from the light. That does not hold if the camera sees its start through a hole, or if it may pass one.
 Everything here is in the space of one object, the caster.
 """
 
@@ -31,9 +29,7 @@ from identbox.scenes.teapot.direct.hits import (
     light_as_lanes,
     note_triangle,
 )
-from identbox.scenes.teapot.direct.holes import height_over, shows_through
 from identbox.scenes.teapot.direct.lanes import (
-    ALL_LANES,
     WIDTH,
     Lanes,
     bits,
@@ -82,7 +78,6 @@ from identbox.scenes.teapot.direct.packets import (
     set_lanes,
 )
 from identbox.scenes.teapot.direct.patterns import BLOCK_RAYS
-from identbox.scenes.teapot.direct.raster import MeshView
 from identbox.scenes.teapot.direct.vectors import (
     Vector,
     add_scaled,
@@ -90,14 +85,11 @@ from identbox.scenes.teapot.direct.vectors import (
     dot,
     load_vector,
     scale,
-    translation,
     zero,
 )
 
 # Rays start this far above their triangle, which is well above float32's error at the scene's size.
 _CLEARANCE = 2e-4
-# A triangle this fraction of the simplified mesh's error above a ray's start counts as its own surface.
-_SLACK = 0.7
 # Cycles' default Geometry Offset: at lower cosines, rays start from the smooth surface.
 _TERMINATOR = 0.1
 
@@ -136,31 +128,6 @@ def _ray_starts(points: FloatTable, packet: int, lights: FloatTable, light: int)
     return add_scaled(
         add_scaled(position, flat, lanes(_CLEARANCE)), load_vector(points, packet, NORMAL), lift
     )
-
-
-@inline
-def _holes_towards(view: MeshView, point: Vector, side: float, margin: Lanes) -> int:
-    """Return a bit for each hole that has a point on the given side, or less than `margin` from it."""
-    found = 0
-    for hole in range(len(view.holes)):
-        found |= (bits(side * height_over(view.holes, hole, point) > -margin) & 1) << hole
-    return found
-
-
-@inline
-def _through_holes(view: MeshView, holes: int, eye: Vector, middle: Vector, radius: Lanes) -> int:
-    """Return the lanes in which an eye may see a sphere through one of the holes."""
-    found = 0
-    while holes:
-        found |= bits(shows_through(view.holes, lowest_bit(holes), eye, middle, radius))
-        holes &= holes - 1
-    return found
-
-
-@formula
-def _bounding_sphere(lights: FloatTable, light: int) -> tuple[Vector, Lanes]:
-    seen = emitter(lights, light, zero())
-    return seen.centre, sqrt(dot(seen.across, seen.across) * select(light == AREA, 2.0, 1.0))
 
 
 @formula
@@ -249,50 +216,22 @@ def _test_block(
 
 @inline
 def _add_beams(
-    batch: Batch,
-    packet: int,
-    view: MeshView,
-    lights: FloatTable,
-    holes: int,
-    span: float,
-    space: Workspace,
-    count: int,
+    batch: Batch, packet: int, lights: FloatTable, span: float, space: Workspace, count: int
 ) -> int:
-    """Add a packet's beams to the `count` that wait, and return their new number.
-
-    `holes` has a byte for each light and then one for the camera, with the holes that it may see through.
-    It is negative if rays are to be tested against all triangles.
-    """
-    position, inside = load_vector(batch.points, packet, POSITION), ALL_LANES
-    if holes >= 0:
-        inside = _through_holes(
-            view, holes >> LIGHTS * WIDTH, translation(view.from_screen), position, lanes(0.0)
-        )
+    """Add a packet's beams to the `count` that wait, and return their new number."""
     for light in range(LIGHTS):
         pending = lanes_for(batch, packet, LIT, light) & lanes_for(batch, packet, TRACED, light)
-        if not pending:
-            continue
-        start, unsure = _ray_starts(batch.points, packet, lights, light), inside
-        if holes >= 0:
-            centre, radius = _bounding_sphere(lights, light)
-            unsure |= _through_holes(view, holes >> light * WIDTH & ALL_LANES, position, centre, radius)
         while pending:
-            group = _close_lanes(position, pending, span)
-            beam = Beam(packet, light, group, ALL_LANES * (group & unsure != 0), 0)
-            add_beam(space.beams, count, beam, start, load(space.horizons, packet, 0))
+            group = _close_lanes(load_vector(batch.points, packet, POSITION), pending, span)
+            start, horizon = _ray_starts(batch.points, packet, lights, light), load(space.horizons, packet, 0)
+            add_beam(space.beams, count, Beam(packet, light, group, 0), start, horizon)
             pending, count = pending & ~group, count + 1
     return count
 
 
 @subroutine
 def trace(
-    batch: Batch,
-    mesh: Caster,
-    fitted: LightBoxes,
-    view: MeshView,
-    is_own: bool,
-    span: float,
-    space: Workspace,
+    batch: Batch, mesh: Caster, fitted: LightBoxes, is_own: bool, span: float, space: Workspace
 ) -> None:
     """Mark the batch's rays that a mesh blocks.
 
@@ -303,15 +242,10 @@ def trace(
         if at(batch.packets, packet, LIT) & at(batch.packets, packet, TRACED):
             horizon = _merge_horizons(batch.points, packet, mesh) if is_own else every_bit()
         store(space.horizons, packet, 0, horizon)
-    holes, waiting = -1, 0
-    if is_own & view.is_solid:
-        holes = _holes_towards(view, translation(view.from_screen), 1.0, lanes(0.0)) << LIGHTS * WIDTH
-        for light in range(LIGHTS):
-            centre, radius = _bounding_sphere(fitted.lights, light)
-            holes |= _holes_towards(view, centre, -1.0, radius) << light * WIDTH
+    waiting = 0
     for packet in range(len(batch.packets)):
         if filled_bytes(load(space.horizons, packet, 0)):
-            waiting = _add_beams(batch, packet, view, fitted.lights, holes, span, space, waiting)
+            waiting = _add_beams(batch, packet, fitted.lights, span, space, waiting)
         if (waiting < WAITING) & (packet < len(batch.packets) - 1):
             continue
         find_triangles(fitted, mesh.pages, space.beams, waiting)
@@ -319,7 +253,7 @@ def trace(
         for row in range(waiting):
             beam = beam_at(space.beams, row)
             if beam.end > first:
-                segments = _segments(batch, fitted.lights, space.beams, row, _SLACK * mesh.error * is_own)
+                segments = _segments(batch, fitted.lights, space.beams, row, mesh.error * is_own)
                 if batch.are_blocks:
                     _test_block(batch, beam, segments, mesh.triangles, space, first)
                 else:

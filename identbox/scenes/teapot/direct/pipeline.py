@@ -106,7 +106,10 @@ def _batch(buffers: ShadingBuffers, are_blocks: bool, start: int, count: int) ->
     """Return the batch that begins at `start`, among `count` blocks or pixels."""
     stop, found = minimum(start + BATCH, count), buffers.blocks
     # The blocks' radiance is kept for later stages, whereas each batch of pixels overwrites the last.
-    radiance, skipped = select(are_blocks, found.radiance, buffers.batch.radiance), select(are_blocks, 0, start)
+    radiance, skipped = (
+        select(are_blocks, found.radiance, buffers.batch.radiance),
+        select(are_blocks, 0, start),
+    )
     return buffers.batch._replace(
         packets=take_rows(select(are_blocks, found.packets, buffers.pixels), start, stop),
         radiance=take_rows(radiance, start - skipped, stop - skipped),
@@ -192,7 +195,6 @@ def draw(
                             _with_points(batch, select(caster == i, batch.points, shades.moved)),
                             item(meshes.caster, mesh_of(poses, caster)),
                             item(slots.boxes, caster),
-                            mesh_view(camera, meshes, slots, poses, caster),
                             caster == i,
                             _BEAM_PIXELS * camera.pixel_width / at(poses, caster, SIZE),
                             shades.space,

@@ -13,7 +13,7 @@ import numpy as np
 from identbox.scenes.teapot.direct.camera import CLIP_END, CLIP_START
 from identbox.scenes.teapot.direct.compiler import inline, subroutine
 from identbox.scenes.teapot.direct.formulas import formula
-from identbox.scenes.teapot.direct.holes import height_over, shows_through
+from identbox.scenes.teapot.direct.holes import CENTRE, NORMAL, RADIUS
 from identbox.scenes.teapot.direct.lanes import (
     ALL_LANES,
     WIDTH,
@@ -31,6 +31,7 @@ from identbox.scenes.teapot.direct.lanes import (
     minimum,
     ramp,
     select,
+    sqrt,
     to_int,
     to_mask,
     union,
@@ -48,6 +49,7 @@ from identbox.scenes.teapot.direct.memory import (
 from identbox.scenes.teapot.direct.vectors import (
     Vector,
     add,
+    add_scaled,
     affine,
     clamp,
     cross,
@@ -247,11 +249,26 @@ def _fronts(view: MeshView, block: int) -> int:
 
 
 @formula
+def _eye_height(view: MeshView, hole: int) -> Lanes:
+    to_eye = subtract(translation(view.from_screen), vector_at(view.holes, hole, CENTRE))
+    return dot(to_eye, vector_at(view.holes, hole, NORMAL))
+
+
+@formula
 def _behind_hole(view: MeshView, block: int, hole: int) -> int:
-    """Return the triangles whose bounding spheres may show through a hole."""
+    """Return the triangles whose bounding spheres may show through a hole that faces the camera."""
     a, b, c = _corners(view, block)
-    middle, radius = scale(add(add(a, b), c), 1 / 3), load(view.corner_blocks, block, 9 * WIDTH)
-    return bits(shows_through(view.holes, hole, translation(view.from_screen), middle, radius))
+    centre, eye = vector_at(view.holes, hole, CENTRE), translation(view.from_screen)
+    middle, reach = scale(add(add(a, b), c), 1 / 3), load(view.corner_blocks, block, 9 * WIDTH)
+    height, eye_height = (
+        dot(subtract(middle, centre), vector_at(view.holes, hole, NORMAL)),
+        _eye_height(view, hole),
+    )
+    # The ray to the middle meets the hole's plane here. A slanted ray stretches the sphere's image on it.
+    ray, fall = subtract(middle, eye), eye_height - height
+    miss = add_scaled(subtract(eye, centre), ray, eye_height / fall)
+    limit = at(view.holes, hole, RADIUS) + reach * sqrt(dot(ray, ray)) / fall
+    return bits((height < reach) & ((dot(miss, miss) < limit * limit) | (fall < reach)))
 
 
 @inline
@@ -330,7 +347,7 @@ def rasterise(view: MeshView, samples: Samples, space: Workspace) -> None:
     for step in range(2 * _MAX_TILES):
         store(space.places, 0, step * WIDTH, load(samples.offsets, step >> 4, 0) + 2 * (step & 15))
     for hole in range(len(view.holes)):
-        facing_holes |= (bits(height_over(view.holes, hole, translation(view.from_screen)) > 0.0) & 1) << hole
+        facing_holes |= (bits(_eye_height(view, hole) > 0.0) & 1) << hole
     for block in range(len(view.corner_blocks)):
         shown = _shown(view, block, facing_holes)
         if shown:
