@@ -6,6 +6,6 @@ Importing this package does not import Numba; importing `renderer` does.
 """
 
 # This is part of a run's fingerprint. Raise it whenever pixels change.
-VERSION = "3"
+VERSION = "4"
 
 COMPILING_NOTICE = "The direct renderer is compiling, which takes about ten seconds on its first use."
