@@ -106,10 +106,8 @@ def _batch(buffers: ShadingBuffers, are_blocks: bool, start: int, count: int) ->
     """Return the batch that begins at `start`, among `count` blocks or pixels."""
     stop, found = minimum(start + BATCH, count), buffers.blocks
     # The blocks' radiance is kept for later stages, whereas each batch of pixels overwrites the last.
-    radiance, skipped = (
-        select(are_blocks, found.radiance, buffers.batch.radiance),
-        select(are_blocks, 0, start),
-    )
+    radiance = select(are_blocks, found.radiance, buffers.batch.radiance)
+    skipped = select(are_blocks, 0, start)
     return buffers.batch._replace(
         packets=take_rows(select(are_blocks, found.packets, buffers.pixels), start, stop),
         radiance=take_rows(radiance, start - skipped, stop - skipped),
@@ -123,11 +121,9 @@ def _with_points(batch: Batch, points: FloatTable) -> Batch:
 
 
 @formula
-def _cast(
-    buffers: GroundBuffers, slots: Slot, index: int, light: int, places: FloatTable
-) -> outline.ShadowCast:
+def _cast(edges: FloatTable, slots: Slot, index: int, light: int, places: FloatTable) -> outline.ShadowCast:
     own_lights, to_screen = item((slots.boxes.lights, slots.to_screen), index)
-    return outline.ShadowCast(own_lights, light, places, to_screen, buffers.outline)
+    return outline.ShadowCast(own_lights, light, places, to_screen, edges)
 
 
 @kernel
@@ -150,9 +146,8 @@ def draw(
     frame = 0, 0, camera.resolution, camera.resolution
     for shot in range(len(shots)):
         poses, spot_light = _poses_of(shots, shot, all_poses), triple_at(shots, shot, _SPOT_LIGHT)
-        lights.aim_spotlight(
-            world, triple_at(shots, shot, _SPOT_LOCATION), triple_at(shots, shot, _SPOT_TARGET)
-        )
+        location, target = triple_at(shots, shot, _SPOT_LOCATION), triple_at(shots, shot, _SPOT_TARGET)
+        lights.aim_spotlight(world, location, target)
 
         # Place the objects.
         window, lowest = (0, 0, 0, 0), np.inf
@@ -222,20 +217,17 @@ def draw(
             )
             for i in range(len(poses)):
                 mesh = item(meshes.ground_casters[light], mesh_of(poses, i))
-                cast = _cast(grounds, slots, i, light, grounds.places[light])
+                cast = _cast(grounds.outline, slots, i, light, grounds.places[light])
                 edges = outline.find_outline(mesh.edge_blocks, cast)
-                heights, error = (
-                    (at(poses, i, LOWEST), at(poses, i, HIGHEST)),
-                    mesh.error * at(poses, i, SIZE),
-                )
-                if outline.may_be_cut(world.rounded, light, heights, error):
+                heights = at(poses, i, LOWEST), at(poses, i, HIGHEST)
+                if outline.may_be_cut(world.rounded, light, heights, mesh.error * at(poses, i, SIZE)):
                     edges = outline.add_cuts(mesh, cast, edges)
                 ground_shadows.project_outline(cast, edges, grid, grounds.space)
             if light == SPOT:
                 ground_shadows.open_cone(world.rounded, camera.from_screen, camera.ground_inverse_depth, grid)
             reached = ground_shadows.sum_layers(grid, light == SPOT, grounds.maps[light])
             # The sun and the area light never move, so their lighting lasts as long as the camera stays.
-            if (light == SPOT) | is_new_camera & (shot == 0):
+            if light == SPOT or (is_new_camera and shot == 0):
                 ground.light_ground(lighting, world.rounded, light, reached if light == SPOT else frame)
         ground.finish_image(
             lighting,
