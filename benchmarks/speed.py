@@ -15,6 +15,7 @@ from benchmarks.measuring import (
     ROOT,
     SPLITS,
     Benchmark,
+    Cost,
     Row,
     compare_times,
     describe_fidelity,
@@ -26,6 +27,8 @@ from benchmarks.measuring import (
 VECTORS = "sparse_mlp"
 RESOLUTIONS = (64, 128, 224)
 IMAGES_PER_SECOND = (1_000, 5_000, 20_000)
+# The most rounds of a measurement that takes a minute.
+LONG_ROUNDS = 3
 
 
 def first_image(benchmark: Benchmark) -> Iterator[Row]:
@@ -106,14 +109,17 @@ def generation(benchmark: Benchmark) -> Iterator[Row]:
     """Time `generate` with the direct renderer, and compare it with the authors' recipe in Blender."""
     yield benchmark.headings
     rows, out = benchmark.options.rows or 10_000, benchmark.folder / "whole.h5"
-    costs, image_seconds, image_bytes = [], [], []
+    runs: tuple[list[Cost], list[Cost]] = [], []
+    image_bytes = [0.0, 0.0]
     for checkout in benchmark.checkouts:
         run(checkout, "-c", FIRST_IMAGE)  # fills the compile cache
-        costs.append(generate(checkout, out, "-n", rows, "--workers", 2))
+    for side in (0, 1) * min(benchmark.options.rounds, LONG_ROUNDS):
+        runs[side].append(generate(benchmark.checkouts[side], out, "-n", rows, "--workers", 2))
         images = sum(2 * len(identbox.load(out, split)) for split in SPLITS)
-        image_seconds.append(costs[-1].cpu_seconds / images)
-        image_bytes.append(out.stat().st_size / images)
+        image_bytes[side] = out.stat().st_size / images
         out.unlink()
+    costs = [sorted(each, key=lambda cost: cost.cpu_seconds)[len(each) // 2] for each in runs]
+    image_seconds = [cost.cpu_seconds / images for cost in costs]
     yield compare_times(f"an image at 224 pixels, end to end, among {images:,}", image_seconds)
     yield _compare_sizes("its size in the file", [size / 1e3 for size in image_bytes], "kB")
     yield _compare_sizes("peak memory of the main process", [cost.main_peak for cost in costs], "MB")
