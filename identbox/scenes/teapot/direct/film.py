@@ -15,6 +15,7 @@ from identbox.scenes.teapot.direct.lanes import (
     constant,
     lanes,
     lowest_bit,
+    multiply_add,
     reduce_each,
     select,
     sqrt,
@@ -124,5 +125,8 @@ def encode(linear: Lanes) -> Lanes:
     linear = clamp(linear, 0.0, 1.0)
     power, terms = sqrt(linear), (_CURVE + 0.5).coef.tolist()
     while len(terms) > 1:  # Estrin's scheme, whose steps wait less for each other than Horner's
-        power, terms = power * power, [a + b * power for a, b in zip(terms[::2], terms[1::2], strict=True)]
+        power, terms = (
+            power * power,
+            [multiply_add(b, power, a) for a, b in zip(terms[::2], terms[1::2], strict=True)],
+        )
     return select(linear < _LINEAR_UP_TO, linear * _LINEAR_SLOPE + 0.5, terms[0])

@@ -26,6 +26,7 @@ from identbox.scenes.teapot.direct.lanes import (
     lanes,
     maximum,
     minimum,
+    multiply_add,
     ramp,
     select,
     to_int,
@@ -154,7 +155,7 @@ def light_ground(lighting: Lighting, lights: FloatTable, light: int, window: Win
 @formula
 def _interpolate(table: FloatTable, place: tuple[int, Lanes], column: int) -> Lanes:
     upper = load(table, place[0], column)
-    return upper + (load(table, place[0] + 1, column) - upper) * place[1]
+    return multiply_add(load(table, place[0] + 1, column) - upper, place[1], upper)
 
 
 @formula
@@ -192,7 +193,11 @@ def _shade(
         for part in (0, WIDTH)
     )
     return tuple(
-        (sun + area) * albedo + (sun_grey + area_grey) + (spot * albedo + spot_grey) * tint
+        multiply_add(
+            multiply_add(spot, albedo, spot_grey),
+            tint,
+            multiply_add(sun + area, albedo, sun_grey + area_grey),
+        )
         for albedo, tint in zip(*colours, strict=True)
     )
 

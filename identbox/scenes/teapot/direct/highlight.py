@@ -13,11 +13,15 @@ from identbox.scenes.teapot.direct.formulas import formula
 from identbox.scenes.teapot.direct.lanes import Lanes, lanes, maximum, minimum, select, sqrt
 from identbox.scenes.teapot.direct.lights import Emitter, point_on
 from identbox.scenes.teapot.direct.materials import Lobe
-from identbox.scenes.teapot.direct.vectors import Vector, dot, unit
+from identbox.scenes.teapot.direct.vectors import Vector, dot, polynomial, unit
 
 # A disc counts as an octagon of its area.
 _OCTAGON_RADIUS = math.sqrt(math.pi / (2 * math.sqrt(2)))
 _EIGHTH_TURN = math.sqrt(0.5)  # its cosine and its sine
+_ARC_COSINE = (
+    *(1.5707963050, -0.2145988016, 0.0889789874, -0.0501743046),
+    *(0.0308918810, -0.0170881256, 0.0066700901, -0.0012624911),
+)
 
 
 @formula
@@ -31,8 +35,7 @@ def _facet(lobe: Lobe, light: Emitter, x: float, y: float, view: Vector) -> Vect
 def _arc_over_sine(cosine: Lanes) -> Lanes:
     """Return θ / sin θ, using the arc cosine of Abramowitz and Stegun, formula 4.4.46."""
     x = minimum(abs(cosine), 1.0)
-    series = 0.0308918810 + x * (-0.0170881256 + x * (0.0066700901 - x * 0.0012624911))
-    series = 1.5707963050 + x * (-0.2145988016 + x * (0.0889789874 + x * (-0.0501743046 + x * series)))
+    series = polynomial(x, _ARC_COSINE)
     obtuse = math.pi / sqrt(maximum(1.0 - x, 1e-7)) - series
     return select(cosine < 0.0, obtuse, series) / sqrt(1.0 + x)
 

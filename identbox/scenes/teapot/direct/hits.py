@@ -14,6 +14,7 @@ from identbox.scenes.teapot.direct.lanes import (
     has_sign,
     intersection,
     lanes,
+    multiply_add,
     ramp,
     select,
     union,
@@ -69,8 +70,8 @@ def _weights(start: Vector, sign: Lanes, end: Vector, is_point: bool = True) -> 
 
     They are linear in the ray's end, so `end` may also be a step of it.
     """
-    second, third = (start[0] * end[i] - start[i] * end[0] for i in (1, 2))
-    return (start[0] if is_point else 0.0) - sign * end[0] - second - third, second, third
+    second, third = (multiply_add(start[0], end[i], -(start[i] * end[0])) for i in (1, 2))
+    return multiply_add(-sign, end[0], start[0] if is_point else 0.0) - second - third, second, third
 
 
 @formula
@@ -117,7 +118,7 @@ def note_triangle(
     steps = _weights(start, sign, across, is_point=False), _weights(start, sign, up, is_point=False)
     weights = list(zip(_weights(start, sign, centre), *steps, strict=True))
     for middle, x, y in weights:
-        possible &= middle * abs(middle) + lanes(select(is_square, 2.0, 1.0)) * (x * x + y * y) >= 0.0
+        possible &= multiply_add(x, x, y * y) * lanes(select(is_square, 2.0, 1.0)) >= -middle * abs(middle)
     for corner, three in enumerate(weights):
         store_vector(noted, row, 3 * corner * WIDTH, three)
     return bits(possible)

@@ -86,10 +86,10 @@ def constant(numbers: Iterable[float]) -> Lanes:
     return Value(LANES, ir.Constant(FLOATS, [float(number) for number in numbers]))
 
 
-def _call(name: str, x: Lanes) -> Lanes:
-    kind = ir.FunctionType(FLOATS, [FLOATS])
+def _call(name: str, *operands: Lanes) -> Lanes:
+    kind = ir.FunctionType(FLOATS, [FLOATS] * len(operands))
     function = cgutils.get_or_insert_function(builder().module, kind, f"llvm.{name}.v8f32")
-    return Value(LANES, builder().call(function, [floats(x)]))
+    return Value(LANES, builder().call(function, list(map(floats, operands))))
 
 
 def _operator(function: Any, operand: VectorType, result: VectorType, emit: Callable[..., Any]) -> None:
@@ -106,8 +106,8 @@ def _operator(function: Any, operand: VectorType, result: VectorType, emit: Call
 
 
 def _arithmetic(instruction: str) -> Callable[..., Any]:
-    # A product and a sum may fuse. No other liberty is taken, so NaN and infinity keep their meaning.
-    return lambda a, b: getattr(builder(), instruction)(a, b, flags=("contract",))
+    # No fast-math flags. With them, LLVM would round in another way for each processor.
+    return lambda a, b: getattr(builder(), instruction)(a, b)
 
 
 def _comparison(relation: str) -> Callable[..., Any]:
@@ -161,6 +161,20 @@ def minimum(a: Any, b: Any) -> Any:
 def maximum(a: Any, b: Any) -> Any:
     """Return the larger value, or `b` if either is NaN."""
     return select(a > b, a, b)
+
+
+@formula
+def multiply_add(a: Any, b: Any, c: Any) -> Any:
+    """Return a * b + c. Lanes are rounded only once, which is faster on most processors."""
+    if LANES not in (pack(each).kind for each in (a, b, c)):
+        return a * b + c
+    target, _, features = context().codegen().magic_tuple()
+    if "+fma" in features.split(",") or not target.startswith("x86"):
+        return _call("fma", a, b, c)
+    # Without the instruction, double precision gives the same result, since it holds the product exactly.
+    emit, doubles = builder(), ir.VectorType(ir.DoubleType(), WIDTH)
+    a, b, c = (emit.fpext(floats(each), doubles) for each in (a, b, c))
+    return Value(LANES, emit.fptrunc(emit.fadd(emit.fmul(a, b), c), FLOATS))
 
 
 @formula

@@ -229,7 +229,7 @@ def store_block(table: FloatTable, row: int, column: int, value: Lanes) -> None:
 def add_four(table: FloatTable, row: int, column: int, value: Lanes, half: int = 0) -> None:
     """Add the first or second half of the lanes to `table[row, column : column + 4]`."""
     four = shuffle(value.code, value.code, range(4 * half, 4 * half + 4))
-    _write(table, row, column, builder().fadd(_read(table, row, column, _HALF), four, flags=("contract",)))
+    _write(table, row, column, builder().fadd(_read(table, row, column, _HALF), four))
 
 
 @formula

@@ -29,6 +29,7 @@ from identbox.scenes.teapot.direct.lanes import (
     lowest_bit,
     maximum,
     minimum,
+    multiply_add,
     ramp,
     select,
     sqrt,
@@ -215,8 +216,11 @@ def _set_up(
         _extent([corners[i][axis] * per_depth[i] for i in range(3)], nearest > 0.0, reach, *window[axis::2])
         for axis in range(2)
     )
-    # Pixel coordinates count from the triangle's own corner, which keeps float32 exact enough.
-    a, b, c = ((x - left * depth, y - top * depth, depth) for x, y, depth in corners)
+    # Pixel coordinates count from the triangle's own corner, which keeps float32 exact enough. The rounding
+    # from here on decides which of two coplanar faces shows, so a change to it changes masks.
+    a, b, c = (
+        (multiply_add(-left, depth, x), multiply_add(-top, depth, y), depth) for x, y, depth in corners
+    )
     edges = cross(b, subtract(c, b)), cross(c, subtract(a, c)), cross(a, subtract(b, a))
     volume = dot(a, edges[0])
     per_volume = 1.0 / volume
@@ -304,7 +308,7 @@ def _draw_tile(
     triangle_id, functions = lanes(at(triangles, 0, _NUMBER + slot)), []
     for field in range(0, 12, 3):
         per_x, per_y, offset = (lanes(at(triangles, 0, (field + i) * _CHUNK + slot)) for i in range(3))
-        upper = offset + per_x * place[0] + per_y * place[1]
+        upper = multiply_add(per_y, place[1], multiply_add(per_x, place[0], offset))
         lower = upper + per_y
         functions.append((upper, upper + per_x, lower, lower + per_x))
     buffer, first = flat(samples.buffer), pixel * BUFFER_COLUMNS

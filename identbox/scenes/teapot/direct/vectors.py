@@ -1,6 +1,8 @@
 """Three-dimensional vectors, as tuples of three lanes or three numbers, and some functions of lanes."""
 
 import math
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any, TypeAlias
 
 from identbox.scenes.teapot.direct.formulas import formula
@@ -11,6 +13,7 @@ from identbox.scenes.teapot.direct.lanes import (
     lanes,
     maximum,
     minimum,
+    multiply_add,
     power_of_two,
     sqrt,
 )
@@ -74,20 +77,21 @@ def scale(a: Vector, factor: Lanes) -> Vector:
 @formula
 def add_scaled(start: Vector, direction: Vector, distance: Lanes) -> Vector:
     """Return start + direction * distance."""
-    x, y, z = direction
-    return start[0] + x * distance, start[1] + y * distance, start[2] + z * distance
+    x, y, z = (multiply_add(direction[i], distance, start[i]) for i in range(3))
+    return x, y, z
 
 
 @formula
 def dot(a: Vector, b: Vector) -> Lanes:
     """Return the dot product."""
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+    return multiply_add(a[2], b[2], multiply_add(a[0], b[0], a[1] * b[1]))
 
 
 @formula
 def cross(a: Vector, b: Vector) -> Vector:
     """Return the cross product."""
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+    x, y, z = (multiply_add(a[i], b[j], -(a[j] * b[i])) for i, j in ((1, 2), (2, 0), (0, 1)))
+    return x, y, z
 
 
 @formula
@@ -106,7 +110,8 @@ def zero() -> Vector:
 def affine(table: FloatTable, row: int, column: int, point: Vector) -> Lanes:
     """Return a x + b y + c z + d, where a, b, c and d are four consecutive numbers of the table."""
     a, b, c = vector_at(table, row, column)
-    return at(table, row, column + 3) + a * point[0] + b * point[1] + c * point[2]
+    partial = multiply_add(a, point[0], at(table, row, column + 3))
+    return multiply_add(c, point[2], multiply_add(b, point[1], partial))
 
 
 @formula
@@ -127,10 +132,15 @@ def clamp(x: Lanes, low: Lanes, high: Lanes) -> Lanes:
     return minimum(maximum(x, low), high)
 
 
+def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    """Return a polynomial's value. Its constant term comes first. Only formulas can call this."""
+    return reduce(lambda total, term: multiply_add(total, x, term), reversed(coefficients))
+
+
 @formula
 def exp_negative(x: Lanes) -> Lanes:
     """Return exp(-x) for x >= 0, to 6 parts in 100,000, as a power of two times a Taylor series."""
     exponent = maximum(x * -_LOG2_E, -60.0)  # no lower, because subnormal products are slow
     rounded = floor(exponent + 0.5)
     rest = (exponent - rounded) * _LN_2
-    return power_of_two(rounded) * (1.0 + rest * (1.0 + rest * (0.5 + rest * (1 / 6 + rest * (1 / 24)))))
+    return power_of_two(rounded) * polynomial(rest, (1.0, 1.0, 1 / 2, 1 / 6, 1 / 24))

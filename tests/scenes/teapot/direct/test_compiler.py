@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from support import ROOT
 
+import identbox
 from identbox.scenes.teapot.direct import raster
 from identbox.scenes.teapot.direct.buffers import new_raster_buffers
 from identbox.scenes.teapot.direct.compiler import Kernel
@@ -26,6 +27,8 @@ boxes = np.repeat(np.float32([[21, 9, 1] * 2]), 8, axis=1)
 window, _ = bounds(boxes, np.eye(4, dtype=np.float32), 64)
 print(window[0], len(bounds.dispatcher.stats.cache_hits))
 """
+# For a processor without AVX or fused multiply-add. Two tests share this build, since it is slow to compile.
+SECOND_BUILD = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
 
 
 def start(**variables):
@@ -43,12 +46,20 @@ def finish(process):
 @pytest.mark.slow
 def test_properties_hold_with_bounds_checks():
     command = [sys.executable, "-m", "pytest", "-q", "-n0", "-p", "no:cacheprovider", "test_properties.py"]
-    environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1"}
     result = subprocess.run(
-        command, cwd=Path(__file__).parent, env=environment, capture_output=True, text=True
+        command, cwd=Path(__file__).parent, env=os.environ | SECOND_BUILD, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout + result.stderr
     assert "skipped" not in result.stdout
+
+
+@pytest.mark.slow
+def test_another_processor_renders_the_same_bits():
+    script = "import identbox, numpy; numpy.savez('other.npz', **identbox.stream('two_objects', n=8)[:])"
+    subprocess.run([sys.executable, "-c", script], env=os.environ | SECOND_BUILD, check=True)
+    other, own = np.load("other.npz"), identbox.stream("two_objects", n=8)[:]
+    for name in ("images", "masks", "depth"):
+        np.testing.assert_array_equal(other[name], own[name])
 
 
 @pytest.mark.slow
