@@ -27,6 +27,8 @@ EDGE_START, EDGE_END, EDGE_PLANES = 0, 3, 6
 # light's shadows on the ground.
 _TOLERANCE, _GROUND_TOLERANCES = 0.42, (1.1, 2.0, 0.75)
 _BOXES = 8 * WIDTH
+# About the precision of float32, for a coordinate near 1.
+_GRID = 2.0**-24
 
 
 class Caster(NamedTuple):
@@ -68,16 +70,20 @@ def prepare(mesh: Mesh, pixel_width: float) -> Geometry:
     if not np.isfinite(vertices).all():
         raise InputError("The direct renderer cannot draw a mesh whose vertices are not all finite.")
     indices = np.asarray(mesh.triangles, np.int64).reshape(-1, 3)
-    indices = indices[np.linalg.norm(_area_normals(vertices[indices]), axis=1) > 1e-14]
+    # A symmetric mesh has many ties in its order and its simplification. Without this rounding, the last bit
+    # of a sine or a power would decide them, and the shadows would depend on the processor.
+    snapped = np.rint(vertices / _GRID) * _GRID
+    for version in (vertices, snapped):
+        indices = indices[np.linalg.norm(_area_normals(version[indices]), axis=1) > 1e-14]
     if not len(indices):
         raise InputError("The direct renderer cannot draw a mesh in which no triangle has an area.")
-    indices = indices[_z_order(vertices[indices].mean(axis=1))]
+    indices = indices[_z_order(snapped[indices].mean(axis=1))]
     corners = vertices[indices]
     triangles = zeros(len(indices), 24)
     triangles[:, :NORMALS] = _affine_maps(corners)
     triangles[:, NORMALS:] = _smoothing(corners, _vertex_normals(vertices, indices)[indices])
     # Creases do not affect shadows, so equal vertices are merged.
-    points, welded = np.unique(vertices + 0.0, axis=0, return_inverse=True)
+    points, welded = np.unique(snapped + 0.0, axis=0, return_inverse=True)
     shadowing = points, welded.reshape(-1)[indices]
     tolerances = (each * pixel_width for each in (_TOLERANCE, *_GROUND_TOLERANCES))
     (moved, simplified, error), *on_ground = simplify(*shadowing, tolerances)

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from scenes.teapot.direct.stagings import STAGINGS, Painter, make_object, make_state, torus
+from scenes.teapot.direct.stagings import MESHES, STAGINGS, Painter, make_object, make_state, torus
 from support import psnr, reference_set
 
 import identbox
+from identbox.scenes.teapot.meshes import Mesh
 
 CYCLES = Path(__file__).parent / "cycles"
 
@@ -75,3 +76,12 @@ def test_a_dense_mesh_materials_like_a_plain_one():
     state = make_state(replace(make_object("torus", (1, 0, 2)), mesh=0))
     plain, dense = (Painter(96, meshes=(mesh,))(state)["images"] for mesh in (torus(96, 48), torus(300, 150)))
     assert psnr(dense, plain) >= 42
+
+
+@pytest.mark.parametrize("name", ["teapot", "torus"])
+def test_the_last_bit_of_a_mesh_does_not_move_its_shadows(name):
+    """NumPy's sines and powers differ in that bit between processors."""
+    mesh, state = MESHES[name], make_state(replace(make_object(name, (1, 0, 2)), mesh=0))
+    nudged = mesh.vertices * (1 + np.random.default_rng(0).integers(-1, 2, mesh.vertices.shape) * 2.0**-52)
+    own, other = (Painter(224, meshes=(each,))(state) for each in (mesh, Mesh(nudged, mesh.triangles)))
+    np.testing.assert_array_equal(other["images"], own["images"])
